@@ -41,6 +41,7 @@ EXCLUDED_BY_OSMNX = {
     **dict.fromkeys(("sidewalk", "sidewalk:both", "sidewalk:left", "sidewalk:right"), "separate"),
 }
 RAILWAYS = ("rail", "light_rail", "subway", "narrow_gauge", "funicular")
+RESTRICTED_ACCESS = ("no", "private", "military", "emergency", "delivery", "permit")
 ROUTE_DISTANCE_RANGE_M = (100, 800)
 CROSSING_TOLERANCE_M = 3.0  # from a way's centre line: half of a 4 m opening, and one cell
 
@@ -64,7 +65,7 @@ def has_tag(tags: Tags, key: str) -> bool:
 
 
 def is_forbidden(tags: Tags) -> bool:
-    return tags.get("foot", tags.get("access")) in ("no", "private")
+    return tags.get("foot", tags.get("access")) in RESTRICTED_ACCESS
 
 
 def is_underground(tags: Tags) -> bool:
@@ -103,7 +104,7 @@ def read_reference(path: Path, grid_map: ws.Map) -> Reference:
         tags = dict(element.tags) if len(element.tags) else {}
         if element.is_node() and ("barrier" in tags or "entrance" in tags):
             is_locked = has_tag(tags, "locked") or tags.get("entrance") == "emergency"
-            if is_locked or is_forbidden(tags):
+            if is_locked or is_forbidden(tags) or tags.get("barrier") in ("fence", "wall"):
                 reference.closed_gates.add(element.id)
         elif element.is_area() and has_tag(tags, "building") and element.num_rings()[0]:
             if tags["building"] not in ("roof", "carport") and "location" not in tags:

@@ -36,8 +36,9 @@ class FeatureType(StrEnum):
     PIER = "pier"
     BRIDGE_OUTLINE = "bridge outline"
     CLOSED_BRIDGE = "closed bridge"
+    CLOSED_WAY = "closed way"  # at ground level; it gives a closed gate its direction and width
     GATE = "gate"
-    CLOSED_GATE = "closed gate"
+    CLOSED_GATE = "closed gate"  # any barrier on a way that stops a pedestrian
     # Features that block nothing
     BORDER = "border"
     LAND_COVER = "land cover"

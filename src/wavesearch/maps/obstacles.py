@@ -26,6 +26,7 @@ from wavesearch.maps.features import (
     Feature,
     FeatureType,
     Geometries,
+    Geometry,
     get_segments,
     is_near_any,
     to_geometry_array,
@@ -34,7 +35,7 @@ from wavesearch.maps.grid import RasterGrid
 from wavesearch.maps.grid_map import crop_segments
 from wavesearch.maps.metadata import ObstacleType
 
-_SHARED_NODE_M = 0.05  # a point this close to a line is a node of it
+SHARED_NODE_M = 0.05  # a point this close to a line is a node of it
 _CLOSED_GATE_RADIUS_M = 10.0  # a closed gate cancels its way's openings within this distance
 _MIN_OPENING_CELLS = 2.5  # a narrower diagonal opening is impassable, since no step cuts a corner
 _MAX_STEP_SAMPLES = 6  # a step between two cells follows a way's bend over this many samples,
@@ -43,7 +44,7 @@ _TILE_CELLS = 1024
 _PADDING_CELLS = 3  # step 3 reads and writes the neighbours of a cell
 
 # Where obstacles overlap, the last of these gives the cell its type.
-_OBSTACLE_TYPES = {
+OBSTACLE_TYPES = {
     FeatureType.WATER: ObstacleType.WATER,
     FeatureType.BARRIER: ObstacleType.BARRIER,
     FeatureType.CLIFF: ObstacleType.CLIFF,
@@ -85,6 +86,15 @@ class FeatureTable:
         """Return the features of `types`."""
         return self[np.isin(self.types, [feature_type.value for feature_type in types])]
 
+    def add_lines(self, feature_type: FeatureType, lines: Sequence[Geometry]) -> FeatureTable:
+        """Return a table that also has `lines`, as features of `feature_type` and width 0."""
+        return FeatureTable(
+            np.concatenate([self.geometries, to_geometry_array(lines)]),
+            np.concatenate([self.types, np.full(len(lines), feature_type.value)]),
+            np.pad(self.widths_m, (0, len(lines))),
+            np.pad(self.values, (0, len(lines))),
+        )
+
     @property
     def is_area(self) -> Mask:
         return np.asarray(shapely.get_dimensions(self.geometries) == 2)
@@ -108,7 +118,7 @@ def rasterize_obstacles(grid: RasterGrid, features: FeatureTable) -> UInt8Array:
     padded = RasterGrid(grid.origin.translate(-padding_m, -padding_m), (height, width), grid.cell_m)
     network = _WalkNetwork(padded, features)
     obstacle_types = np.zeros(padded.shape, np.uint8)
-    for feature_type, obstacle_type in _OBSTACLE_TYPES.items():
+    for feature_type, obstacle_type in OBSTACLE_TYPES.items():
         if obstacles := features.select(feature_type):
             plane = _rasterize_plane(padded, obstacles, network, feature_type)
             obstacle_types[plane] = obstacle_type
@@ -118,7 +128,7 @@ def rasterize_obstacles(grid: RasterGrid, features: FeatureTable) -> UInt8Array:
 
 def get_barrier_segments(grid: RasterGrid, features: FeatureTable) -> Float64Array:
     """Return `Map.barrier_segments`: the linear obstacles and the outlines of barrier areas."""
-    obstacles, barriers = features.select(*_OBSTACLE_TYPES), features.select(FeatureType.BARRIER)
+    obstacles, barriers = features.select(*OBSTACLE_TYPES), features.select(FeatureType.BARRIER)
     outlines = shapely.boundary(barriers.geometries[barriers.is_area])
     lines = np.concatenate([obstacles.geometries[~obstacles.is_area], outlines])
     segments = np.hstack([_to_cell_coordinates(grid, points) for points in get_segments(lines)])
@@ -159,7 +169,7 @@ class _WalkNetwork:
             openings.append(self._find_crossings(self._select_decks(), obstacles))
         if feature_type is FeatureType.BARRIER:
             gates = self._features.select(FeatureType.GATE)
-            gates = gates[is_near_any(gates.geometries, obstacles.geometries, _SHARED_NODE_M)]
+            gates = gates[is_near_any(gates.geometries, obstacles.geometries, SHARED_NODE_M)]
             areas = self._buffer_paths(gates.geometries, gates.widths_m)
             openings.append(_Openings(gates.geometries, areas))
         return _Openings(*map(np.concatenate, zip(*openings, strict=True)))
@@ -184,7 +194,7 @@ class _WalkNetwork:
         is_structure = (ways.types != FeatureType.WALKWAY.value) & ~ways.is_area
         is_closed = np.zeros(len(ways), bool)
         is_closed[is_structure] = is_near_any(
-            ways.geometries[is_structure], self._closed_gates, _SHARED_NODE_M
+            ways.geometries[is_structure], self._closed_gates, SHARED_NODE_M
         )
         return ways[~is_closed]
 
@@ -200,14 +210,12 @@ class _WalkNetwork:
 
         # A way that only touches an area, or that ends at a line, does not cross it.
         is_point = shapely.get_dimensions(anchors) == 0
-        is_dead_end = is_near_any(anchors, self._dead_ends, _SHARED_NODE_M)
+        is_dead_end = is_near_any(anchors, self._dead_ends, SHARED_NODE_M)
         crosses = ~(is_point & (obstacles.is_area | is_dead_end))
         crossing, gate = shapely.STRtree(self._closed_gates).query(
             anchors, "dwithin", _CLOSED_GATE_RADIUS_M
         )
-        on_way = shapely.dwithin(
-            ways.geometries[crossing], self._closed_gates[gate], _SHARED_NODE_M
-        )
+        on_way = shapely.dwithin(ways.geometries[crossing], self._closed_gates[gate], SHARED_NODE_M)
         crosses[crossing[on_way & ~ways.is_area[crossing]]] = False
         anchors, ways, obstacles = anchors[crosses], ways[crosses], obstacles[crosses]
 
@@ -265,7 +273,7 @@ def _find_intact_lines(lines: Geometries, openings: _Openings, cell_m: float) ->
         return to_geometry_array([])
     # Ways that continue one another are one obstacle.
     parts = shapely.get_parts(shapely.line_merge(shapely.multilinestrings(clipped)))
-    return to_geometry_array(parts[~is_near_any(parts, openings.anchors, _SHARED_NODE_M)])
+    return to_geometry_array(parts[~is_near_any(parts, openings.anchors, SHARED_NODE_M)])
 
 
 def _free_way_cells(
@@ -285,7 +293,7 @@ def _free_way_cells(
     """
     is_usable = ~blocked[network.cells]
     samples = np.flatnonzero(~is_usable)
-    is_beside = ~is_near_any(shapely.points(network.points[samples]), obstacles, _SHARED_NODE_M)
+    is_beside = ~is_near_any(shapely.points(network.points[samples]), obstacles, SHARED_NODE_M)
     samples = samples[is_beside]
     if not len(samples):
         return

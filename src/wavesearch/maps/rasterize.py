@@ -11,6 +11,7 @@ from PIL import Image
 
 from wavesearch.arrays import Mask, UInt8Array
 from wavesearch.maps.features import Feature, FeatureType, is_near_any
+from wavesearch.maps.gates import add_gate_barriers
 from wavesearch.maps.grid import RasterGrid
 from wavesearch.maps.grid_map import Map, compute_clearance_prices
 from wavesearch.maps.load import MapOptions
@@ -41,7 +42,7 @@ def rasterize_features(
 
     `find_unknown_land` is given the free cells, and returns those to remove from `covered`.
     """
-    table = FeatureTable.from_features(features, grid)
+    table = add_gate_barriers(FeatureTable.from_features(features, grid), grid.cell_m)
     obstacle_types = rasterize_obstacles(grid, table)
     is_obstacle = obstacle_types.astype(bool)
     if find_unknown_land:

@@ -33,12 +33,14 @@ _WALKABLE_HIGHWAY_NAMES = (
 )
 _WALKABLE_HIGHWAYS = frozenset(_WALKABLE_HIGHWAY_NAMES.split())
 _UNBUILT_HIGHWAYS = ("construction", "proposed", "planned", "abandoned", "razed")
-_FOOT_ALLOWED = ("yes", "designated", "permissive")
-
-_FENCES = (
-    "wall fence hedge retaining_wall city_wall guard_rail cable_barrier handrail jersey_barrier "
-    "ditch"
+_PUBLIC_ACCESS = frozenset(
+    {"yes", "designated", "official", "public", "permissive", "destination", "customers"}
 )
+_RESTRICTED_ACCESS = frozenset({"no", "private", "military", "emergency", "delivery", "permit"})
+
+_WALLS = "wall fence hedge retaining_wall city_wall"  # these also block as a node of a way
+_FENCES = f"{_WALLS} guard_rail cable_barrier handrail jersey_barrier ditch"
+_VEHICLE_BARRIERS = ("kerb", "bollard", "block", "chain")  # a lock on one stops no pedestrian
 _GATES = (
     "gate entrance lift_gate swing_gate sliding_gate kissing_gate wicket_gate stile turnstile "
     "full-height_turnstile cycle_barrier sally_port hampshire_gate"
@@ -97,6 +99,12 @@ def _get_number(tags: Tags, key: str) -> float:
     return (parse_length_m(tags[key]) or 0.0) if key in tags else 0.0
 
 
+def _get_values(tags: Tags, *keys: str) -> set[str]:
+    """Return the semicolon-separated values of the first of `keys` that is set."""
+    text = next(filter(None, map(tags.get, keys)), "")
+    return set(text.lower().replace(";", " ").split())
+
+
 def is_filled(tags: Tags, key: str) -> bool:
     """Return whether `area=yes` makes the closed way's `key` an area rather than a ring."""
     if tags.get("area") != "yes":
@@ -129,14 +137,15 @@ def _stands_on_ground(tags: Tags) -> bool:
 
 def _holds_water(tags: Tags) -> bool:
     is_basin = "basin" in (tags.get("landuse"), tags.get("water"))
-    return _is_above_ground(tags) and not (is_basin and tags.get("intermittent") == "yes")
+    return _is_at_ground_level(tags) and not (is_basin and tags.get("intermittent") == "yes")
 
 
 def _is_closed(tags: Tags) -> bool:
+    access = _get_values(tags, "foot", "access")
     return (
-        tags.get("locked") == "yes"
+        (tags.get("locked") == "yes" and tags.get("barrier") not in _VEHICLE_BARRIERS)
         or tags.get("entrance") == "emergency"
-        or tags.get("foot", tags.get("access")) in ("no", "private")
+        or bool(access & _RESTRICTED_ACCESS and not access & _PUBLIC_ACCESS)
     )
 
 
@@ -145,7 +154,12 @@ def _is_open(tags: Tags) -> bool:
 
 
 def _is_open_to_walkers(tags: Tags) -> bool:
-    return tags.get("foot") in _FOOT_ALLOWED and _is_open(tags)
+    return bool(_get_values(tags, "foot") & _PUBLIC_ACCESS) and _is_open(tags)
+
+
+def _has_no_opening(tags: Tags) -> bool:
+    """Return whether no tag on a wall's node says that the public can pass it."""
+    return not (_has_tag(tags, "entrance") or _get_values(tags, "foot", "access") & _PUBLIC_ACCESS)
 
 
 def _is_walkable(tags: Tags) -> bool:
@@ -167,7 +181,7 @@ def _is_walkable_bridge(tags: Tags) -> bool:
 
 
 def _is_closed_bridge(tags: Tags) -> bool:
-    return ("highway" in tags or "railway" in tags) and not _is_walkable(tags)
+    return any(key in tags for key in ("highway", "railway", "waterway")) and not _is_walkable(tags)
 
 
 def _is_tunnel(tags: Tags) -> bool:
@@ -180,6 +194,16 @@ def _is_walkable_tunnel(tags: Tags) -> bool:
 
 def _is_walkway(tags: Tags) -> bool:
     return not (_is_tunnel(tags) or _has_tag(tags, "bridge")) and _is_walkable(tags)
+
+
+def _is_closed_way(tags: Tags) -> bool:
+    return not (_is_tunnel(tags) or _has_tag(tags, "bridge") or _is_walkable(tags))
+
+
+def _is_public_corridor(tags: Tags) -> bool:
+    """Return whether a corridor is on the ground floor, and tagged as public: most are not."""
+    is_on_ground_floor = "0" in (_get_values(tags, "level") or {"0"})
+    return is_on_ground_floor and _is_walkway(tags) and _is_open_to_walkers(tags)
 
 
 def _is_covered_walkway(tags: Tags) -> bool:
@@ -229,15 +253,19 @@ WALK_RULES = (
     Rule(_T.TUNNEL, "line", "highway", ANY, _is_walkable_tunnel, 3),
     Rule(_T.PASSAGE, "line area", "tunnel", "building_passage", _is_walkable, 4),
     Rule(_T.PASSAGE, "line area", "covered", "yes arcade colonnade", _is_covered_walkway, 3),
+    Rule(_T.PASSAGE, "line area", "highway", "corridor", _is_public_corridor, 3),
     Rule(_T.PIER, "area", "man_made", "pier", _is_open),
     Rule(_T.PIER, "line", "man_made", "pier", _is_open, 4),
     Rule(_T.BRIDGE_OUTLINE, "area", "man_made", "bridge", _is_open),
     Rule(_T.BRIDGE_OUTLINE, "line", "man_made", "bridge", _is_open, 4),
     Rule(_T.CLOSED_BRIDGE, "line", "bridge", ANY, _is_closed_bridge),
+    Rule(_T.CLOSED_WAY, "line", "highway", ANY, _is_closed_way, 3),
     Rule(_T.GATE, "point line", "barrier", _GATES, _is_open, 3),
     Rule(_T.GATE, "point", "barrier", ANY, _is_open_to_walkers, 3),
     Rule(_T.GATE, "point", "entrance", ANY, _is_open, 3),
-    Rule(_T.CLOSED_GATE, "point", "barrier", _GATES, _is_closed),
+    Rule(_T.CLOSED_GATE, "point", "barrier", ANY, _is_closed),
+    Rule(_T.CLOSED_GATE, "point", "barrier", _WALLS, _has_no_opening),
+    Rule(_T.CLOSED_GATE, "line", "barrier", _GATES, _is_closed),
     Rule(_T.CLOSED_GATE, "point", "entrance", ANY, _is_closed),
 )
 

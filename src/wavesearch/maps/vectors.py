@@ -147,7 +147,7 @@ def build_map(path: Path, options: MapOptions) -> Map:
     report.read.update(feature.type.value for feature in features)
     report.warnings.extend(converter.list_warnings(path.name))
     if bbox != extent and options.obstacles == "walk":
-        features = [feature for feature in features if feature.type not in _LONG_RANGE_TYPES]
+        features = [feature for feature in features if feature.type is not FeatureType.COASTLINE]
         context = BoundingBox.from_union([region, get_water_context(bbox, extent)])
         features += _read_long_range_features(file, context, options)
     features = replace_coastlines_with_sea(features, bbox, extent, report)

@@ -44,6 +44,8 @@ _UNREPORTED_TYPES = (
     FeatureType.WALKWAY,
     FeatureType.TUNNEL,
     FeatureType.CLOSED_BRIDGE,
+    FeatureType.CLOSED_WAY,
+    FeatureType.CLOSED_GATE,
 )
 # A route must not pass between a truncated line of these types and the extract's edge.
 _LINEAR_OBSTACLE_TYPES = (

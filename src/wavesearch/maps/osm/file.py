@@ -173,8 +173,20 @@ class OsmFile:
             raise self.create_no_features_error()
         return BoundingBox(west, south, east, north)
 
+    def has_tagged_geometry(self) -> bool:
+        """Return whether the file has a way with tags, its own or those of a relation."""
+        relations = self._skip_deleted(self._create_processor(osmium.osm.RELATION))
+        member_ids = {
+            member.ref
+            for relation in relations
+            if relation.tags
+            for member in relation.members
+            if member.type == "w"
+        }
+        return any(way.tags or way.id in member_ids for way in self.read_ways())
+
     def create_no_features_error(self) -> MapError:
-        """Return the error for a file without tagged ways."""
+        """Return the error for a file without tagged geometry."""
         return MapError(
             f"{self.name} has no features to make a map of: it needs ways and their nodes. "
             "Download the area again."

@@ -68,7 +68,7 @@ def build_map(path: Path, options: MapOptions) -> Map:
         )
         extractor = FeatureExtractor(file, rules, bbox, margin_m)
         features, report = extractor.features, extractor.report
-        if not features and not any(way.tags for way in file.read_ways()):
+        if not features and not file.has_tagged_geometry():
             raise file.create_no_features_error()
         free_water = select_geometries([] if water_blocks else features, FeatureType.WATER)
         if not water_blocks:
