@@ -29,6 +29,7 @@ class ModelSpec:
     uses_prices: bool = False  # whether its route follows the map's price plane
     supports_four_connectivity: bool = False  # whether it can keep to straight moves
     custom_roles: tuple[str, ...] = ()  # which of the keys `model` and `teacher` a recipe may set
+    designed_parts: str = ""  # what is set by hand and not learned, for a run's model card
 
     def validate_connectivity(self, connectivity: int, name: str) -> None:
         """Raise InputError, which calls this model `name`, unless it supports `connectivity`."""
@@ -57,6 +58,7 @@ _BUILT_IN_SPECS = (
         uses_prices=True,
         supports_four_connectivity=True,
         custom_roles=("model",),
+        designed_parts="initial output weights, patch selection, state transition table",
     ),
     ModelSpec(
         "dense",
@@ -65,6 +67,7 @@ _BUILT_IN_SPECS = (
         task="wavesearch.networks.dense.task:DenseTask",
         teacher_rollout="wavesearch.networks.dense.demonstration:run_teacher",
         custom_roles=("model", "teacher"),
+        designed_parts="skip connections, initial output gains, state transition table",
     ),
     ModelSpec(
         "published",

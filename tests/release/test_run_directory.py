@@ -90,6 +90,13 @@ def test_card_drops_deleted_results(run_directory):
     assert b"6 / 6" not in collect_files(run_directory)["README.md"]
 
 
+def test_card_lists_designed_parts_and_only_an_actual_parent_run():
+    card = render_card(find_run("frontier"))
+    assert ("initial output weights" in card, "initialized from" in card) == (True, False)
+    card = render_card(find_run("published-small"))
+    assert ("designed by hand" in card, "initialized from" in card) == (False, True)
+
+
 def test_old_card_gets_current_tables_with_rule_version_and_keeps_user_text(tmp_path):
     extract_archive(V1 / "tidy-bundle.tar.gz", tmp_path)
     with (tmp_path / "run/README.md").open("a") as card_file:
