@@ -32,7 +32,6 @@ RECIPES = {
     "published-stage2": "published-stage2",
     "one-pass-full": "one-pass",
 }
-SCORED_RUNS = ("published-stage2", "one-pass-full")
 
 
 def reproduce_published(
@@ -54,12 +53,9 @@ def reproduce_published(
         recipe = read_recipe(RECIPES[name], overrides or ())
         init_from = recipe.init_from and str((out / recipe.init_from).resolve())
         recipe = recipe.model_copy(update={"districts": (HELSINKI,), "init_from": init_from})
-        run = _finish_training(recipe, out / name, device)
-        if name in SCORED_RUNS:
-            rows += _score_run(run, n, device)
-    if rows:
-        print(f"{format_table(rows)}\n\nMeasured: n {n}, seed 0, Helsinki and Monaco.\n")
-        print(format_published_table())
+        rows += _score_run(_finish_training(recipe, out / name, device), n, device)
+    print(f"{format_table(rows)}\n\nMeasured: n {n}, seed 0, Helsinki and Monaco.\n")
+    print(format_published_table())
 
 
 def _finish_training(recipe: Recipe, directory: Path, device: str) -> Run:
