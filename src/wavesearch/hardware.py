@@ -52,8 +52,9 @@ def _read_system_file(path: Path) -> str:
 
 def supports_bf16(device_type: str = "cpu") -> bool:
     """Return whether the device has bf16 instructions; without them it is ten times slower."""
-    cpu_info = _read_system_file(Path("/proc/cpuinfo"))
-    return device_type == "cuda" or (device_type == "cpu" and "bf16" in cpu_info)
+    if device_type != "cpu":  # reading a file would break the graph of a compiled loss
+        return device_type == "cuda"
+    return "bf16" in _read_system_file(Path("/proc/cpuinfo"))
 
 
 def get_torch_device(name: str) -> torch.device:
