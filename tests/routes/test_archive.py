@@ -43,6 +43,9 @@ def test_own_problems_need_only_obstacles_and_endpoints(wavesearch, obstacles):
         ({"prices": np.ones((1, 4, 5))}, r"prices has the shape \(1, 4, 5\)"),
         ({"prices": np.zeros((2, 4, 5))}, r"Route 0: The price at \(0, 0\) is 0"),
         ({"shapes": [[4, 5], [5, 5]]}, r"shapes\[1\] is \(5, 5\)"),
+        ({"price": np.ones((2, 4, 5))}, "unknown array 'price'. Did you mean 'prices'"),
+        ({"Connectivity": 4}, "unknown array 'Connectivity'. Did you mean 'connectivity'"),
+        ({"obstacles": OBSTACLES[0], "shapes": [[4, 5], [3, 5]]}, "the one shared map"),
         ({"obstacles": np.array([None])}, "dtype object"),
     ],
 )

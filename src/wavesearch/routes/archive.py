@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavesearch.arrays import Int64Array
+from wavesearch.config import suggest_name
 from wavesearch.errors import InputError
 from wavesearch.files import CORRUPT_FILE_ERRORS
 from wavesearch.geometry import CellRectangle
@@ -18,6 +19,17 @@ from wavesearch.maps.grid_map import MAX_CELLS, MAX_PRICE, Map
 from wavesearch.maps.store import open_arrays, write_arrays
 from wavesearch.routes.sets import RouteSet, stack_queries, validate_count_and_seed
 from wavesearch.search.query import Query
+
+ARRAY_NAMES = (
+    "obstacles",
+    "endpoints",
+    "prices",
+    "shapes",
+    "paths",
+    "path_offsets",
+    "connectivity",
+    "credit",
+)
 
 
 def write_route_archive(routes: RouteSet, path: Path) -> None:
@@ -80,6 +92,11 @@ def read_route_archive(path: Path, *, n: int = 500, seed: int = 0) -> RouteSet:
 
 def _parse_queries(arrays: Mapping[str, NDArray[Any]], n: int) -> list[Query]:
     """Return the first `n` routes."""
+    for name in arrays:
+        if name not in ARRAY_NAMES:
+            raise InputError(
+                f"It has the unknown array {name!r}. {suggest_name(name, ARRAY_NAMES)}"
+            )
     if missing := [name for name in ("obstacles", "endpoints") if name not in arrays]:
         raise InputError(f"It has no array {missing[0]!r}; it has {', '.join(arrays)}.")
     obstacles, prices = arrays["obstacles"], arrays.get("prices")
@@ -100,8 +117,12 @@ def _parse_queries(arrays: Mapping[str, NDArray[Any]], n: int) -> list[Query]:
 
     shared_map = create_map(...) if obstacles.ndim == 2 else None
     size = obstacles.shape[-2:]
-    has_shapes = "shapes" in arrays and not shared_map
-    shapes = _read_integers(arrays, "shapes", (route_count, 2)) if has_shapes else None
+    shapes = _read_integers(arrays, "shapes", (route_count, 2)) if "shapes" in arrays else None
+    if shared_map and shapes is not None and (shapes != size).any():
+        raise InputError(
+            f"shapes differs from {size}, the shape of the one shared map. Leave shapes out, or "
+            "give obstacles as [n, H, W]."
+        )
     queries = []
     for index, (start, goal) in enumerate(endpoints.tolist()):
         height, width = size if shapes is None else shapes[index].tolist()
