@@ -28,7 +28,6 @@ LAND_SCENARIO, WATER_SCENARIO = "0 water.map 4 2 0 0 2 0 2", "0 water.map 4 2 0 
             "12e54f60d8d68c30",
             "3ff5f583afe3a0b8e76a",
         ),
-        ("division", {}, "cffef34ec91828cd", None),
     ],
 )
 def test_maze_sets_are_those_of_the_first_release(district, options, fingerprint, source_digest):

@@ -78,7 +78,7 @@ class MazeTask(Task[MazeUNetConfig, MazeTaskConfig]):
     def _generate_maze(self, maze_index: int) -> Mask:
         rng = create_rng(self.recipe.seed, "train", maze_index)
         maze_size = int(rng.choice(range(MIN_MAZE_SIZE, self.size.picture + 1, 2)))
-        return mazes.generate_division_maze(maze_size, rng)
+        return mazes.generate_division_maze(maze_size, "train", rng)
 
     def _sample_image_and_target(
         self, step: int, rng: np.random.Generator

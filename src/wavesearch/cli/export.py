@@ -1,6 +1,7 @@
 """wavesearch export"""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +33,7 @@ def export(
     from wavesearch.routes.archive import write_route_archive
     from wavesearch.routes.district import list_input_files
     from wavesearch.routes.selection import select_route_set
+    from wavesearch.routes.splits import describe_maze_shortage
 
     if (source := expand_user_path(district)).exists():
         check_outputs_differ_from_inputs([out], list_input_files(source))
@@ -39,6 +41,8 @@ def export(
         district, pairs, split=split, window=window, obstacles=obstacles, n=n, seed=seed
     )
     write_route_archive(routes, out)
+    if warning := describe_maze_shortage(routes):
+        print(f"WARNING: {warning}", file=sys.stderr)
     summary = {"name": routes.name, "n": len(routes), "seed": seed, "files": [str(out)]}
     print(json.dumps(summary) if as_json else f"{routes.name}: {len(routes):,} routes")
     report_written(out)

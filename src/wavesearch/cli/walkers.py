@@ -70,6 +70,8 @@ def walkers(
     else:
         print(format_table(list(comparison.create_table_rows(record["rows"]))))
         print(f"\nn {n}, seed {seed}, on {record['hardware']}. In brackets: 95 % intervals.")
+        for warning in record["warnings"]:
+            print(f"WARNING: {warning}")
     if out:
         write_text(out / "walkers.json", json.dumps(record, separators=(",", ":")) + "\n")
         report_written(out / "walkers.json", *comparison.write_plots(record["rows"], out))

@@ -41,6 +41,8 @@ def format_caption(comparison: Comparison) -> str:
         f"{routes.name}: n {routes.n}, seed {routes.seed}, set {routes.fingerprint}.",
         "; ".join(sorted({record.hardware for record in records})) + ".",
     ]
+    if routes.warning:
+        sentences.append(f"WARNING: {routes.warning}")
     sentences += [
         f"WARNING: {count} of these routes overlap the training region of {record.planner}."
         for record in records

@@ -27,7 +27,7 @@ from wavesearch.walkers.environment import (
     run_episodes,
 )
 from wavesearch.walkers.loading import Walker, load_walker
-from wavesearch.walkers.mazes import SCATTER, THIN, MazeBatch, generate_mazes
+from wavesearch.walkers.mazes import SCATTER, THIN, MazeBatch, can_recur_in_training, generate_mazes
 from wavesearch.walkers.policies import NoBacktrackPolicy, RandomPolicy, WallFollowerPolicy
 
 type Row = dict[str, Any]
@@ -96,6 +96,12 @@ def score_walkers(walkers: Sequence[Walker], sizes: Sequence[int], *, n: int, se
             rows.append(row | _compute_extra_metrics(walker, mazes))
         rows += [_create_row(name, suite, mazes, results) for name, results in baselines.items()]
     scored_names = {walker.name for *_, accepted in jobs for walker in accepted}
+    warnings = [
+        f"There are too few mazes of {size} × {size} cells in the suite {suite.name!r} to keep "
+        "them out of training: a walker that trained on this size may have seen these layouts."
+        for suite, size, _ in jobs
+        if any(can_recur_in_training(maze_type, size) for maze_type in suite.maze_types)
+    ]
     return {
         "format": FORMAT_VERSION,
         "n": n,
@@ -105,6 +111,7 @@ def score_walkers(walkers: Sequence[Walker], sizes: Sequence[int], *, n: int, se
             walker.name: _get_metadata(walker) for walker in walkers if walker.name in scored_names
         },
         "rows": rows,
+        "warnings": warnings,
     }
 
 

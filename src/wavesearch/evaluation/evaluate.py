@@ -18,6 +18,7 @@ from wavesearch.evaluation.report import Report
 from wavesearch.evaluation.scoring import RouteScore, score_rejected_route, score_route
 from wavesearch.hardware import describe_hardware
 from wavesearch.routes.sets import DETOUR_EDGES, RouteExample, RouteSet
+from wavesearch.routes.splits import describe_maze_shortage
 from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import LoopedPlanner, RolloutOverrides
@@ -189,5 +190,6 @@ def _describe_route_set(routes: RouteSet, scores: Sequence[RouteScore]) -> Route
             "obstacles": footprint and footprint.obstacles,
             "choice": routes.selection,
             "detour_thirds": [strata[index] for index in range(len(DETOUR_EDGES) + 1)],
+            **({"warning": warning} if (warning := describe_maze_shortage(routes)) else {}),
         }
     )

@@ -68,6 +68,7 @@ class RouteSetMetadata(_RecordModel):
     obstacles: str | None
     choice: RouteSelection | None = None
     detour_thirds: list[_Count]  # route count of each detour stratum
+    warning: str | None = None  # such as too few distinct mazes of one size
 
 
 class StoredRate(_RecordModel):

@@ -173,6 +173,8 @@ class Report:
             f"n {routes.n}, seed {routes.seed}, {routes.distinct_area_km2:.3g} km² distinct, "
             f"detours {'/'.join(map(str, routes.detour_thirds))}, set {routes.fingerprint}",
         ]
+        if routes.warning:
+            lines.append(f"WARNING: {routes.warning}")
         if self.training_overlap_count:
             lines.append(
                 f"WARNING: {self.training_overlap_count} of these routes overlap the run's "

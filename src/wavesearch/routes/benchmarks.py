@@ -28,6 +28,7 @@ from wavesearch.routes.sets import (
     validate_count_and_seed,
     validate_stack_size,
 )
+from wavesearch.routes.splits import is_maze_in_split
 from wavesearch.search.dijkstra import search_map
 from wavesearch.search.query import Query
 
@@ -162,16 +163,24 @@ def create_easy_to_hard_set(name: str, split: Split, *, n: int, seed: int) -> Ro
     if size < 3 or size % 2 == 0:
         raise InputError(f"{name} names no odd size of 3 or more. Write it as easy-to-hard-59.")
     validate_stack_size(n, size + 2)
-    rooms_per_side, queries = (size + 1) // 2, []
-    for index in range(n):
-        rng = create_rng(seed, split, size, index)
+    queries = [
+        _generate_easy_to_hard_maze(size, split, create_rng(seed, split, size, index))
+        for index in range(n)
+    ]
+    routes = _create_perfect_maze_set(f"easy-to-hard {size} {split}", queries, seed)
+    return replace(routes, has_generated_mazes=True)
+
+
+def _generate_easy_to_hard_maze(size: int, split: Split, rng: Generator) -> Query:
+    rooms_per_side = (size + 1) // 2
+    while True:
         rooms = np.divmod(rng.choice(rooms_per_side**2, 2, replace=False), rooms_per_side)
         start, goal = map(tuple, (2 * np.transpose(rooms) + 1).tolist())
         blocked = np.ones((size + 2, size + 2), np.bool_)
         blocked[1::2, 1::2] = False
         carve_depth_first(blocked, start, partial(sample_index, rng))
-        queries.append(_create_query(blocked, start, goal))
-    return _create_perfect_maze_set(f"easy-to-hard {size} {split}", queries, seed)
+        if is_maze_in_split(blocked, split):
+            return _create_query(blocked, start, goal)
 
 
 def _create_perfect_maze_set(name: str, queries: Sequence[Query], seed: int) -> RouteSet:

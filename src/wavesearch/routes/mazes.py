@@ -33,6 +33,7 @@ from wavesearch.routes.sets import (
     validate_count_and_seed,
     validate_stack_size,
 )
+from wavesearch.routes.splits import is_maze_in_split
 from wavesearch.search.query import Query
 
 DIVISION = "division"
@@ -40,6 +41,7 @@ EVALUATION_SIZES = (5, 9, 15, 21, 31, 45, 63, 85, 105, 127)  # of division mazes
 
 PRICE_FIELDS = "price-fields"
 PRICE_FIELD_SIZE = 42
+_MIN_OBSTACLE_COUNT = 4  # a field with fewer can recur by chance, so only the test split keeps it
 
 UNTRAINED_MAZES = "maze-untrained"
 UNTRAINED_MAZE_TYPES = ("kruskal", "prim", "division", "braided")
@@ -49,9 +51,12 @@ _MOSAIC_SIZE, _MAX_MAZES_PER_ROW = 3072, 12
 _MOSAIC_DIGEST_SALT = 2  # part of the source digest that records store, so it must not change
 
 
-def generate_division_maze(size: int, rng: np.random.Generator) -> Mask:
-    """Return a `size` × `size` recursive-division maze with walls and corridors of one cell."""
-    return generate_maze(DIVISION, size, size, corridor=1, wall=1, rng=rng)
+def generate_division_maze(size: int, split: Split, rng: np.random.Generator) -> Mask:
+    """Return a `size` × `size` recursive-division maze of `split`, with corridors of one cell."""
+    while True:
+        blocked = generate_maze(DIVISION, size, size, corridor=1, wall=1, rng=rng)
+        if is_maze_in_split(blocked, split):
+            return blocked
 
 
 def create_corner_query(blocked: Mask) -> Query:
@@ -70,7 +75,7 @@ def create_division_set(
     blocked = np.ones((sizes.sum(), max(maze_sizes)), dtype=bool)
     for index, (top, size) in enumerate(zip(tops.tolist(), sizes.tolist(), strict=True)):
         rng = create_rng(seed, split, index)
-        blocked[top : top + size, :size] = generate_division_maze(size, rng)
+        blocked[top : top + size, :size] = generate_division_maze(size, split, rng)
     return RouteSet(
         name=f"{DIVISION} mazes {split}, {min(maze_sizes)}–{max(maze_sizes)} cells",
         grid_map=Map.from_mask(blocked, clearance_price=0),
@@ -78,6 +83,7 @@ def create_division_set(
         endpoints=np.stack([zeros + 1, sizes - 2], axis=1)[..., None].repeat(2, axis=2),
         seed=seed,
         bucket_edges_m=get_bucket_edges(2 * max(maze_sizes)),
+        has_generated_mazes=True,
     )
 
 
@@ -88,6 +94,8 @@ def create_price_field_set(split: Split, *, n: int, seed: int) -> RouteSet:
     rng, queries = create_rng(seed, split), list[Query]()
     while len(queries) < n:
         grid_map = generate_price_field(PRICE_FIELD_SIZE, rng)
+        if split != "test" and np.count_nonzero(grid_map.blocked) < _MIN_OBSTACLE_COUNT:
+            continue
         if endpoints := EndpointSampler(grid_map.blocked).sample((1, math.inf), rng):
             queries.append(Query(grid_map, *endpoints))
     return stack_queries(f"price fields {split}", queries, seed)

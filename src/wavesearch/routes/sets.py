@@ -61,6 +61,7 @@ class RouteSet:
     selection: dict[str, Any] | None = None  # the `select_route_set` arguments that rebuild it
     ids: Sequence[int] | None = None  # see `route_ids`; None numbers the routes from 0
     listed_cells: Mask | None = None  # on `grid_map`: the answers of a maze benchmark
+    has_generated_mazes: bool = False  # whether each window is one maze under `is_maze_in_split`
 
     per_route_fields: ClassVar[tuple[str, ...]] = ("windows", "endpoints", "detours", "listed_m")
 

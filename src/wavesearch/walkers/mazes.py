@@ -120,6 +120,11 @@ def generate_mazes(
     return mazes
 
 
+def can_recur_in_training(maze_type: str, size: int) -> bool:
+    """Return whether test layouts of this type and size are so few that training also has them."""
+    return maze_type != THIN and size <= (6 if maze_type == SCATTER else 14)
+
+
 def load_training_pool(maze_types: Sequence[str], sizes: Sequence[int], n: int) -> MazeBatch:
     """Return `n` cached training mazes, which are the same for every seed of a recipe."""
 
