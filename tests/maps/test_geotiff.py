@@ -121,6 +121,15 @@ def test_aligned_mask_is_unchanged(tmp_path, nodata):
     assert np.array_equal(ws.load_map(path).blocked, MASK.repeat(2, 0).repeat(2, 1))
 
 
+@pytest.mark.parametrize("nodata", [None, 0])
+@pytest.mark.parametrize("sentinel", [-9999, -999, -32768, -128, -3.4e38, -np.inf])
+def test_undeclared_no_data_value_is_unknown(tmp_path, sentinel, nodata):
+    heights = np.array([[0, sentinel, -0.4, 12]] * 2, np.float32)
+    grid_map = ws.load_map(write_raster(tmp_path / "a.tif", heights, nodata=nodata))
+    assert grid_map.blocked.tolist() == [[False, True, False, True]] * 2
+    assert grid_map.covered.tolist() == [[True, False, True, True]] * 2
+
+
 def test_mask_shifted_by_half_a_pixel_is_not_dilated(tmp_path):
     walls = np.zeros((20, 20), np.uint8)
     walls[5:9, 5:11] = 1

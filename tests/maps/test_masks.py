@@ -63,7 +63,7 @@ def test_all_black_image_is_rejected(tmp_path):
 
 @pytest.mark.parametrize(("ink", "paper"), [(0, 255), (60, 200)])
 @pytest.mark.parametrize("jpeg_quality", [None, 10, 40, 85])
-@pytest.mark.parametrize("blur", [0, 2])
+@pytest.mark.parametrize("blur", [0, 1])
 def test_anti_aliased_and_noisy_images_load(tmp_path, ink, paper, jpeg_quality, blur):
     image = draw_floor_plan(ink, paper).filter(ImageFilter.GaussianBlur(blur))
     if jpeg_quality:
@@ -71,6 +71,11 @@ def test_anti_aliased_and_noisy_images_load(tmp_path, ink, paper, jpeg_quality, 
         image = Image.open(jpeg)
     expected = np.asarray(draw_floor_plan()) < 128
     assert (load_image(image, tmp_path).blocked == expected).mean() > 0.97
+
+
+def test_wall_blurred_to_below_the_threshold_is_rejected(tmp_path):
+    with pytest.raises(MapError, match="depend on the threshold"):
+        load_image(draw_floor_plan().filter(ImageFilter.GaussianBlur(2)), tmp_path)
 
 
 def test_small_coloured_markers_are_not_a_grey_area(tmp_path):
@@ -93,14 +98,14 @@ def test_ros_image_without_its_yaml_is_rejected(tmp_path):
         ws.load_map(tmp_path / "lab.pgm")
 
 
-@pytest.mark.parametrize("image_name", ["lab.pgm", "lab.png"])
+@pytest.mark.parametrize("image_name", ["lab.pgm", "lab.png", "lab.bmp"])
 @pytest.mark.parametrize(
     ("levels", "extra_keys"),
     [
         ([0, 205, 254], "negate: 0\nfree_thresh: 0.196"),
         ([0, 205, 254], "negate: false\nfree_thresh: 0.25\nmode: trinary"),
         ([255, 128, 1], "negate: 1\nfree_thresh: 0.196"),
-        ([80, 140, 160], "free_thresh: 0.4\nmode: scale"),
+        ([0, 205, 254], "mode: Trinary"),
         ([100, 255, 0], "mode: raw"),
     ],
 )
@@ -109,6 +114,16 @@ def test_ros_map_has_occupied_unknown_and_free_cells(tmp_path, image_name, level
     assert grid_map.blocked.tolist() == [[True, True, False]]
     assert grid_map.covered.tolist() == [[True, False, True]]
     assert grid_map.cell_m == 0.05
+
+
+@pytest.mark.parametrize(
+    ("levels", "mode"),
+    [([0, 140, 254], "scale"), ([0, 140, 254], "SCALE"), ([100, 50, 0], "Raw")],
+)
+def test_ros_pixel_between_the_thresholds_is_known(tmp_path, levels, mode):
+    grid_map = ws.load_map(write_ros_map(tmp_path, [levels], f"mode: {mode}"))
+    assert grid_map.blocked.tolist() == [[True, False, False]]
+    assert grid_map.covered is None or grid_map.covered.all()
 
 
 def test_ros_route_is_measured_in_metres(tmp_path):

@@ -38,6 +38,9 @@ from wavesearch.maps.metadata import CLASS_NAMES
 _MAX_TILE_CELLS, _MAX_TILE_M, _MAX_TILE_PIXELS = 256, 2000, 4096
 _TOLERANCE_PIXELS = 1e-6  # so that rounding errors do not decide a point on a pixel's border
 _FINE_PIXEL_RATIO = 0.9  # of pixel size to cell size; below it, a cell contains several pixels
+# Stored values that mean no data even where a file does not declare them.
+_NO_DATA_VALUES = (-999, -9999, -32767, -32768, -99999, float(np.finfo(np.float32).min))
+_MAX_NO_DATA_HEIGHT = -99  # in a mask; a height model's noise is far above this
 
 type _PixelIndices = NDArray[np.int32]  # (2, ...): rows and columns of source pixels
 
@@ -206,7 +209,12 @@ class GeoTiffFile:
             )
             stored = self.dataset.read(band, window=window, masked=not zero_is_free)
             region = CellRectangle(*(inner_start - start), *stored.shape).region
-            pixels[region] = np.ma.filled(stored.astype(float), np.nan) * scale + offset
+            values = np.ma.filled(stored.astype(float), np.nan)
+            values[np.isin(values, _NO_DATA_VALUES)] = np.nan
+            values = values * scale + offset
+            if is_mask:
+                values[values <= _MAX_NO_DATA_HEIGHT] = np.nan
+            pixels[region] = values
         return pixels
 
 

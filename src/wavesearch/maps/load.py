@@ -23,7 +23,15 @@ from wavesearch.maps.grid_map import CLEARANCE_PRICE, Map, validate_scale
 from wavesearch.maps.store import read_map, save_map
 
 GEOTIFF_SUFFIXES = (".tif", ".tiff")
-IMAGE_SUFFIXES = (".png", ".pgm")
+# Pillow's name for the format of each suffix.
+IMAGE_FORMATS = {
+    ".png": "PNG",
+    **dict.fromkeys((".jpg", ".jpeg"), "JPEG"),
+    ".bmp": "BMP",
+    ".gif": "GIF",
+    **dict.fromkeys((".pbm", ".pgm", ".ppm"), "PPM"),
+}
+IMAGE_SUFFIXES = tuple(IMAGE_FORMATS)
 ROS_SUFFIXES = (".yaml", ".yml")
 
 # Modules of this package. A reader is imported only on a cache miss: the map libraries are slow.
@@ -96,7 +104,7 @@ def load_map(
 ) -> Map:
     """Return the Map of a file. Built maps are cached by the file's content.
 
-    path: OpenStreetMap, GeoJSON, GeoPackage, Shapefile, GeoTIFF, PNG, PGM, a ROS map's YAML, .npy,
+    path: OpenStreetMap, GeoJSON, GeoPackage, Shapefile, GeoTIFF, an image, a ROS map's YAML, .npy,
         Moving AI .map, or a saved map. Without it, `place` or `bbox` is downloaded from
         OpenStreetMap.
     obstacles: "walk" (everything that stops a pedestrian) or "buildings".
