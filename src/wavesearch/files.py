@@ -131,24 +131,35 @@ def _find_source_files(module_name: str) -> list[Path]:
     return paths
 
 
+def _follow_link(path: Path) -> Path:
+    return path.resolve() if path.is_symlink() else path
+
+
 def validate_target(target: Path) -> None:
-    """Raise InputError unless a file can be created at `target`."""
+    """Raise InputError unless a file can be created at `target`, or where it links to."""
+    if (target := _follow_link(target)).is_symlink():
+        raise InputError(f"Cannot write {target}: it is a loop of symbolic links. Delete it.")
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {target}: create the directory {target.parent} first.")
     if target.is_dir():
         raise InputError(f"Cannot write {target}: it is a directory. Name a file.")
+    if target.exists() and not target.is_file():  # replacing a device or a pipe would destroy it
+        raise InputError(f"Cannot write {target}: it is not a regular file. Name another.")
     if not os.access(target.parent, os.W_OK):
         raise InputError(f"Cannot write {target}: its directory is read-only. Choose another.")
 
 
 @contextmanager
 def write_atomically(target: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to, which replaces `target` once it is complete."""
+    """Yield a temporary path to write to, which replaces `target` once it is complete.
+
+    If `target` is a symbolic link, the link stays and the file that it names is replaced.
+    """
     validate_target(target)
-    remove_abandoned_files(target.parent.absolute())
     # The suffix stays, since libraries select the format by it.
-    name = f".{_HOST_ID}-{os.getpid()}-{uuid.uuid4().hex}.partial{target.suffix}"
-    partial = target.with_name(name)
+    partial_name, target = _create_partial_name() + target.suffix, _follow_link(target)
+    remove_abandoned_files(target.parent.absolute())
+    partial = target.with_name(partial_name)
     try:
         yield partial
         with partial.open("rb+") as file:  # or a power failure could keep the name without the data
@@ -165,15 +176,20 @@ def write_atomically(target: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def _create_partial_name() -> str:
+    """Return a unique name from which `remove_abandoned_files` can tell the owning process."""
+    return f".{_HOST_ID}-{os.getpid()}-{uuid.uuid4().hex}.partial"
+
+
 @cache
 def remove_abandoned_files(directory: Path) -> None:
-    """Delete the temporary files of killed writers in `directory`, once per process."""
+    """Delete killed writers' temporary files and directories in `directory`, once per process."""
     for path in directory.glob(".*.partial*"):
         if match := _PARTIAL_NAME.match(path.name):
             with suppress(OSError):
                 is_stale = time.time() - path.stat().st_mtime > _MAX_PARTIAL_AGE_SECONDS
                 if is_stale or (match["host"] == _HOST_ID and _has_exited(int(match["pid"]))):
-                    path.unlink()
+                    (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def _has_exited(pid: int) -> bool:
@@ -218,8 +234,15 @@ def get_cache_directory(cache_name: str) -> Path:
 
 
 def create_temporary_directory() -> tempfile.TemporaryDirectory[str]:
-    """Return a temporary directory in the cache, since /tmp is often a small RAM disk."""
-    return tempfile.TemporaryDirectory(dir=get_cache_directory("scratch"))
+    """Return a temporary directory in the cache, since /tmp is often a small RAM disk.
+
+    If this process is killed, the next one that calls this function deletes the directory.
+    """
+    parent = get_cache_directory("scratch")
+    remove_abandoned_files(parent.absolute())
+    return tempfile.TemporaryDirectory(
+        prefix=f"{_create_partial_name()}-", dir=parent, ignore_cleanup_errors=True
+    )
 
 
 def get_cached_file(cache_name: str, file_name: str, write: Callable[[Path], object]) -> Path:

@@ -136,7 +136,7 @@ class District:
         """Write the built district to `directory`, which `load_district` reads on any machine."""
         directory.mkdir(parents=True, exist_ok=True)
         # The metadata is written last, so its presence marks a complete directory.
-        (directory / METADATA_FILE).unlink(missing_ok=True)
+        (directory / METADATA_FILE).resolve().unlink(missing_ok=True)  # a symbolic link stays
         save_map(self.ground, directory / MAP_FILE)
         metadata = {"format": FORMAT_VERSION, "footprint": self.description}
         write_json(directory / METADATA_FILE, metadata)

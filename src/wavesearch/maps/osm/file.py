@@ -7,7 +7,6 @@ import gzip
 import json
 import math
 import re
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ import shapely
 
 from wavesearch.arrays import Float64Array
 from wavesearch.errors import MapError
+from wavesearch.files import create_temporary_directory
 from wavesearch.maps.features import Geometry
 from wavesearch.maps.georeference import BoundingBox
 from wavesearch.maps.osm.overpass import parse_xml_response, validate_remark, write_extract
@@ -271,7 +271,7 @@ class OsmFile:
 def open_osm_file(path: Path) -> Iterator[OsmFile]:
     """Yield the file at `path`. A read error inside the block becomes a MapError."""
     try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+        with create_temporary_directory() as directory:
             yield OsmFile(path, Path(directory))
     except MapError:
         raise
