@@ -20,7 +20,8 @@ from wavesearch.maps.store import read_map, save_map
 from wavesearch.release.archive import read_archive, write_archive
 from wavesearch.release.bundle import reproduce_bundle
 from wavesearch.routes.district import load_district
-from wavesearch.routing.endpoints import PairTable, parse_endpoint
+from wavesearch.routing.endpoints import parse_endpoint
+from wavesearch.routing.pair_table import PairTable
 from wavesearch.runs.card import format_results_block
 from wavesearch.runs.run import Run
 from wavesearch.training.checkpoint import read_checkpoint

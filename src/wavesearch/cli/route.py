@@ -67,7 +67,9 @@ def route(
     """
     if not ((start and goal and not pairs) or (pairs and not (start or goal))):
         raise InputError("Give both --from and --to, or else --pairs.")
-    endpoints = [parse_endpoint(text) for text in (start, goal) if text]
+    endpoint_texts = [text for text in (start, goal) if text]
+    for text in endpoint_texts:  # before the map is loaded, which is slow
+        parse_endpoint(text)
 
     from wavesearch.maps.georeference import BoundingBox
     from wavesearch.maps.load import MapOptions
@@ -97,6 +99,8 @@ def route(
     if pairs:
         all_found = _report_table(router, pairs, outputs, as_json)
     else:
+        in_cells = not router.is_georeferenced
+        endpoints = [parse_endpoint(text, in_cells=in_cells) for text in endpoint_texts]
         all_found = _report_route(router, router.route(*endpoints), outputs, as_json)
     for warning in router.warnings:
         print(warning, file=sys.stderr)
@@ -137,10 +141,13 @@ def _report_route(router: Router, result: Route, outputs: Sequence[Path], as_jso
 
 def _report_table(router: Router, table_path: Path, outputs: Sequence[Path], as_json: bool) -> bool:
     """Route, write and print each row of a table, and return whether all were found."""
-    from wavesearch.routing.endpoints import PairTable
     from wavesearch.routing.export import format_csv, write_route_features
+    from wavesearch.routing.pair_table import PairTable
 
-    features = router.route_table(PairTable.read(table_path, in_cells=not router.is_georeferenced))
+    table = PairTable.read(table_path, in_cells=not router.is_georeferenced)
+    for warning in table.warnings:
+        print(warning, file=sys.stderr)
+    features = router.route_table(table)
     for path in outputs:
         write_route_features(path, features, router.attribution)
         report_written(path)

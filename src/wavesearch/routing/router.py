@@ -22,7 +22,7 @@ from wavesearch.maps.layers import add_noise_price
 from wavesearch.maps.load import MapOptions, MapSource
 from wavesearch.routes.district import is_district, list_input_files, load_district
 from wavesearch.routes.district_config import Obstacles
-from wavesearch.routing.endpoints import Coordinates, PairTable
+from wavesearch.routing.endpoints import Coordinates
 from wavesearch.routing.expanding import (
     FileCropSource,
     SearchCoroutine,
@@ -30,6 +30,7 @@ from wavesearch.routing.expanding import (
     search_whole_map,
 )
 from wavesearch.routing.export import RouteFeature, create_feature
+from wavesearch.routing.pair_table import PairTable
 from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
 from wavesearch.search.route import Route
