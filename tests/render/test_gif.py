@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageSequence
+from PIL import Image, ImageDraw, ImageSequence
 
 from wavesearch.errors import InputError
 from wavesearch.maps.grid_map import Map
@@ -77,6 +77,23 @@ def test_gif_shows_depth_as_bands_under_walls_path_and_cursor(grid_map, tmp_path
     assert has_colour(frame[15, 5], palette.CELL_STATE_COLOURS[CellState.PATH])
     assert has_colour(frame[19, 5], palette.CELL_STATE_COLOURS[CellState.CURSOR])
     assert has_colour(frame[25, 5], palette.FREE)
+
+
+def test_legend_entries_have_distinct_colours():
+    colours = [*palette.CELL_STATE_COLOURS.values(), palette.EXACT, palette.ACTIVE_PATCH]
+    colours += [palette.START, palette.GOAL, palette.BLOCKED, palette.PAINTED_WALL]
+    assert len(set(colours)) == len(colours)
+
+
+def test_gif_has_each_legend_label_once_and_ends_with_the_verdict(grid_map, tmp_path, monkeypatch):
+    texts = []
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda _, __, text, *___: texts.append(text))
+    first_step, last_step = generate_steps(grid_map, 2)
+    steps = [replace(first_step, depth=np.full(grid_map.shape, 9, np.float32)), last_step]
+    options = {"painted_walls": grid_map.blocked, "verdict": "Not solved: too long"}
+    write_search_gif(tmp_path / "search.gif", grid_map, START, GOAL, steps, **options)
+    assert [texts.count(label) for label in ("7+", "painted wall", options["verdict"])] == [1, 1, 1]
+    assert texts[-3:] == ["DONE", "pass 2 of 2", options["verdict"]]
 
 
 def test_long_search_is_subsampled_evenly(grid_map):

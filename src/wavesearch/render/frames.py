@@ -20,7 +20,7 @@ DEFAULT_IMAGE_SIZE = 800  # the map's longer side in pixels, at most, unless a s
 MAX_IMAGE_SIZE = 2048
 MAX_UNCROPPED_SIZE = 512  # in cells; a larger map is cropped to the search
 _MIN_WIDTH, _HEADER_HEIGHT, _FOOTER_HEIGHT, _ROW_HEIGHT, _MARGIN = 440, 32, 48, 21, 10
-_SWATCH_WIDTH = 22
+_SWATCH_WIDTH, _SYMBOL_WIDTH, _ENTRY_GAP = 22, 16, 12
 
 # A colour code is a CellState, or one of these for a cost band.
 _FIRST_DEPTH_CODE = len(CellState)
@@ -42,6 +42,7 @@ class FrameRenderer:
     `scale` is in pixels per cell. By default, the view is fitted to DEFAULT_IMAGE_SIZE.
     `teacher_path`, (n, 2) cells, is drawn over every frame as a thin line.
     `painted_walls`, a mask of the whole map, marks obstacles that get their own colour.
+    `has_verdict` adds a row under the title, for the `verdict` of `render_frame`.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class FrameRenderer:
         scale: int | None = None,
         teacher_path: Int64Array | None = None,
         painted_walls: Mask | None = None,
+        has_verdict: bool = False,
     ) -> None:
         view_size = max(view.height, view.width)
         if scale is not None and not 1 <= scale * view_size <= MAX_IMAGE_SIZE:
@@ -68,28 +70,35 @@ class FrameRenderer:
         grid_map, samples = query.grid_map, np.s_[:: self._stride, :: self._stride]
         self._blocked = grid_map.blocked[view.region][samples]
         self._map_pixels = np.where(self._blocked[..., None], palette.BLOCKED, palette.FREE)
+        self._has_painted_walls = False
         if painted_walls is not None:
-            self._map_pixels[_max_pool(painted_walls[view.region], self._stride)] = (
-                palette.PAINTED_WALL
-            )
+            painted_pixels = _max_pool(painted_walls[view.region], self._stride)
+            self._map_pixels[painted_pixels] = palette.PAINTED_WALL
+            self._has_painted_walls = bool(painted_pixels.any())
         if grid_map.covered is not None:
             self._map_pixels[~grid_map.covered[view.region][samples]] = palette.UNCOVERED
         height, width = (size * self._zoom for size in self._blocked.shape)
         self._map_size = width, height
-        footer_height = _FOOTER_HEIGHT + _ROW_HEIGHT * self.has_depth
-        self._background = Image.new(
-            "RGB", (max(width, _MIN_WIDTH), _HEADER_HEIGHT + height + footer_height), "white"
-        )
-        self._map_left = (self._background.width - width) // 2
         self._title_font, self._legend_font = map(ImageFont.load_default, (16, 12))
-        draw, y = ImageDraw.Draw(self._background), _HEADER_HEIGHT + height + 14
-        self._draw_legend(draw, y)
+        frame_width = max(width, _MIN_WIDTH)
+        self._map_left = (frame_width - width) // 2
+        self._map_top = _HEADER_HEIGHT + _ROW_HEIGHT * has_verdict
+        legend_rows = self._wrap_legend(frame_width)
+        extra_row_count = len(legend_rows) - 1 + self.has_depth
+        frame_height = self._map_top + height + _FOOTER_HEIGHT + _ROW_HEIGHT * extra_row_count
+        self._background = Image.new("RGB", (frame_width, frame_height), "white")
+        draw, y = ImageDraw.Draw(self._background), self._map_top + height + 14
+        for labels in legend_rows:
+            self._draw_legend_row(draw, y, labels)
+            y += _ROW_HEIGHT
         if self.has_depth:
-            self._draw_depth_legend(draw, y + _ROW_HEIGHT)
-        self._draw_scale_bar(draw, y + _ROW_HEIGHT * (1 + self.has_depth))
+            self._draw_depth_legend(draw, y)
+        self._draw_scale_bar(draw, y + _ROW_HEIGHT * self.has_depth)
 
-    def render_frame(self, codes: UInt8Array, title: str, detail: str = "") -> Image.Image:
-        """Return a frame of the view's colour `codes`, with `title` and `detail` above it."""
+    def render_frame(
+        self, codes: UInt8Array, title: str, detail: str = "", verdict: str = ""
+    ) -> Image.Image:
+        """Return a frame of the view's colour `codes`, under `title`, `detail` and `verdict`."""
         pixels = self._map_pixels.astype(np.uint8)
         if self.has_depth:  # on free cells alone, so that thin walls stay visible
             for code, colour in reversed(_DEPTH_CODES.items()):
@@ -98,7 +107,7 @@ class FrameRenderer:
             pixels[_max_pool(codes == state, self._stride)] = palette.CELL_STATE_COLOURS[state]
         frame = self._background.copy()
         map_image = Image.fromarray(pixels).resize(self._map_size, Image.Resampling.NEAREST)
-        frame.paste(map_image, (self._map_left, _HEADER_HEIGHT))
+        frame.paste(map_image, (self._map_left, self._map_top))
         draw = ImageDraw.Draw(frame)
         if self.teacher_path:
             draw.line([self._to_image_point(cell) for cell in self.teacher_path], palette.EXACT, 2)
@@ -108,23 +117,25 @@ class FrameRenderer:
         y = _HEADER_HEIGHT / 2
         draw.text((_MARGIN, y), title, palette.INK, self._title_font, "lm")
         draw.text((frame.width - _MARGIN, y), detail, palette.INK, self._title_font, "rm")
+        draw.text((_MARGIN, y + _ROW_HEIGHT), verdict, palette.INK, self._legend_font, "lm")
         return frame
 
     def render_map(self, codes: UInt8Array) -> Image.Image:
         """Return the part of `render_frame` that shows the map, without any text."""
-        left, top, (width, height) = self._map_left, _HEADER_HEIGHT, self._map_size
+        left, top, (width, height) = self._map_left, self._map_top, self._map_size
         return self.render_frame(codes, "").crop((left, top, left + width, top + height))
 
     def get_legend(self) -> dict[str, palette.Colour]:
-        """Return the colour of each cell state that the frames show, by its label."""
+        """Return the colour of each kind of cell that the frames show, by its label."""
         labels, colours = palette.CELL_STATE_LABELS, palette.CELL_STATE_COLOURS
-        return {labels[state]: colours[state] for state in self._cell_states}
+        legend = {labels[state]: colours[state] for state in self._cell_states}
+        return legend | ({"painted wall": palette.PAINTED_WALL} if self._has_painted_walls else {})
 
     def _to_image_point(self, cell: Cell | tuple[float, float]) -> tuple[float, float]:
         pixels_per_cell = self._zoom / self._stride
         return (
             self._map_left + (cell[1] - self.view.left + 0.5) * pixels_per_cell,
-            _HEADER_HEIGHT + (cell[0] - self.view.top + 0.5) * pixels_per_cell,
+            self._map_top + (cell[0] - self.view.top + 0.5) * pixels_per_cell,
         )
 
     def _circle_cursor(self, draw: ImageDraw.ImageDraw, codes: UInt8Array) -> None:
@@ -137,27 +148,45 @@ class FrameRenderer:
     def _draw_label(self, draw: ImageDraw.ImageDraw, x: float, y: float, text: str) -> float:
         """Draw `text` from `x`, and return the x of the next legend entry."""
         draw.text((x, y), text, palette.INK, self._legend_font, "lm")
-        return x + draw.textlength(text, self._legend_font) + 12
+        return x + draw.textlength(text, self._legend_font) + _ENTRY_GAP
 
-    def _draw_legend(self, draw: ImageDraw.ImageDraw, y: int) -> None:
+    def _wrap_legend(self, frame_width: int) -> list[list[str]]:
+        """Return the legend's labels, in rows that fit `frame_width` pixels."""
+        rows: list[list[str]] = []
+        x = math.inf
+        for label in ["start", "goal", *self.get_legend(), *["teacher"] * bool(self.teacher_path)]:
+            entry_width = _SYMBOL_WIDTH + self._legend_font.getlength(label)
+            if x + entry_width > frame_width - _MARGIN:
+                rows.append([])
+                x = _MARGIN
+            rows[-1].append(label)
+            x += entry_width + _ENTRY_GAP
+        return rows
+
+    def _draw_legend_row(self, draw: ImageDraw.ImageDraw, y: int, labels: list[str]) -> None:
         x = float(_MARGIN)
-        for label, draw_marker in (("start", _draw_start), ("goal", _draw_goal)):
-            draw_marker(draw, x + 6, y)
-            x = self._draw_label(draw, x + 16, y, label)
-        for label, colour in self.get_legend().items():
-            draw.rectangle((x, y - 5, x + 11, y + 5), colour)
-            x = self._draw_label(draw, x + 16, y, label)
-        if self.teacher_path:
-            draw.line((x, y, x + 11, y), palette.EXACT, 2)
-            self._draw_label(draw, x + 16, y, "teacher")
+        for label in labels:
+            match label:
+                case "start":
+                    _draw_start(draw, x + 6, y)
+                case "goal":
+                    _draw_goal(draw, x + 6, y)
+                case "teacher":
+                    draw.line((x, y, x + 11, y), palette.EXACT, 2)
+                case _:
+                    draw.rectangle((x, y - 5, x + 11, y + 5), self.get_legend()[label])
+            x = self._draw_label(draw, x + _SYMBOL_WIDTH, y, label)
 
     def _draw_depth_legend(self, draw: ImageDraw.ImageDraw, y: int) -> None:
-        x = self._draw_label(draw, _MARGIN, y, "cost bands behind the front")
+        left = self._draw_label(draw, _MARGIN, y, "cost bands behind the front")
         for band, colour in enumerate(palette.DEPTH_COLOURS):
+            x = left + band * _SWATCH_WIDTH
             draw.rectangle((x, y - 7, x + _SWATCH_WIDTH, y + 7), colour)
-            label = str(band) if band < palette.ALTERNATING_BAND else f"{palette.ALTERNATING_BAND}+"
-            draw.text((x + _SWATCH_WIDTH / 2, y), label, palette.INK, self._legend_font, "mm")
-            x += _SWATCH_WIDTH
+        labels = {band + 0.5: str(band) for band in range(palette.ALTERNATING_BAND)}
+        labels[palette.ALTERNATING_BAND + 1] = f"{palette.ALTERNATING_BAND}+"  # on both swatches
+        for offset, label in labels.items():
+            position = left + offset * _SWATCH_WIDTH, y
+            draw.text(position, label, palette.INK, self._legend_font, "mm")
 
     def _draw_scale_bar(self, draw: ImageDraw.ImageDraw, y: int) -> None:
         grid_map = self._query.grid_map

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +89,11 @@ class Recording:
         raise InputError("`steps` ends before the search does. Pass all of `planner.trace`.")
 
     def create_renderer(
-        self, scale: int | None, show_teacher: bool, painted_walls: Mask | None = None
+        self,
+        scale: int | None,
+        show_teacher: bool,
+        painted_walls: Mask | None = None,
+        has_verdict: bool = False,
     ) -> FrameRenderer:
         """Return the renderer of all steps. With `show_teacher`, it draws the optimal path too."""
         query, bounds = self.route.query, [step.bounds for step in self.steps]
@@ -97,23 +102,30 @@ class Recording:
             bounds.append(CellRectangle.from_cells(teacher_path))
         used_codes = {code for step in self.steps for code in step.used_codes}
         view = select_view(query, bounds)
-        return FrameRenderer(query, view, used_codes, scale, teacher_path, painted_walls)
+        return FrameRenderer(
+            query, view, used_codes, scale, teacher_path, painted_walls, has_verdict
+        )
 
     def render_frames(
         self,
         scale: int | None = None,
         show_teacher: bool = False,
         painted_walls: Mask | None = None,
+        verdict: str = "",
     ) -> Iterator[Image.Image]:
         """Yield the empty map, then each retained step, at `scale` pixels per cell."""
-        renderer = self.create_renderer(scale, show_teacher, painted_walls)
+        renderer = self.create_renderer(scale, show_teacher, painted_walls, bool(verdict))
         view, last = renderer.view, self.steps[-1]
         yield renderer.render_frame(np.zeros((view.height, view.width), np.uint8), "The map")
         stride_note = f" (1 in {self.stride} shown)" if self.stride > 1 else ""
         for step in self.steps:
-            title = f"{step.state}: {format_outcome(self.route)}" if step is last else step.state
             detail = f"pass {step.number} of {last.number}{stride_note}" if last.number else ""
-            yield renderer.render_frame(step.decompress(view), title, detail)
+            codes = step.decompress(view)
+            if step is last:
+                title = step.state if verdict else f"{step.state}: {format_outcome(self.route)}"
+                yield renderer.render_frame(codes, title, detail, verdict)
+            else:
+                yield renderer.render_frame(codes, step.state, detail)
 
 
 def validate_gif_path(path: str | Path) -> Path:
@@ -149,12 +161,13 @@ def write_search_gif(
     frames_directory: Path | None = None,
     show_teacher: bool = False,
     painted_walls: Mask | None = None,
+    verdict: str = "",
 ) -> Route:
     """Write `steps`, from `planner.trace(grid_map, start, goal)`, as a GIF; return their Route.
 
     `scale` is in pixels per cell. `frames_directory` also receives each frame as a PNG.
     `show_teacher` draws the optimal path on every frame. The cells of the mask `painted_walls`
-    differ in colour from other obstacles.
+    differ in colour from other obstacles. The last frame shows `verdict`, or else the status.
     """
     path = validate_gif_path(path)
     if frame_ms is not None and not 20 <= frame_ms <= 60_000:
@@ -163,11 +176,11 @@ def write_search_gif(
         recording = Recording.from_steps(steps)
         if recording.route.query.grid_map is not grid_map:
             raise InputError(f"`steps` is not the search from {start} to {goal} on this map.")
-        frames = recording.render_frames(scale, show_teacher, painted_walls)
-        write_gif_frames(partial_path, frames, len(recording.steps), frame_ms)
+        render = partial(recording.render_frames, scale, show_teacher, painted_walls, verdict)
+        write_gif_frames(partial_path, render(), len(recording.steps), frame_ms)
     if frames_directory:
         frames_directory.mkdir(exist_ok=True)
-        for index, frame in enumerate(recording.render_frames(scale, show_teacher, painted_walls)):
+        for index, frame in enumerate(render()):
             with write_atomically(frames_directory / f"{index:03}.png") as partial_path:
                 frame.save(partial_path)
     return recording.route

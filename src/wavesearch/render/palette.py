@@ -25,10 +25,10 @@ EXACT: Colour = INK
 # In drawing order: where several cells share a pixel, the last of these is visible.
 CELL_STATE_COLOURS: dict[CellState, Colour] = {
     CellState.CLOSED: (176, 218, 245),
-    CellState.MARKED: (230, 159, 0),
+    CellState.MARKED: (204, 121, 167),
     CellState.OPEN: (230, 159, 0),
     CellState.PATH: (200, 70, 0),
-    CellState.CURSOR: INK,
+    CellState.CURSOR: (96, 16, 0),
 }
 CELL_STATE_LABELS = {
     CellState.CLOSED: "searched",
