@@ -64,11 +64,33 @@ class DetourPlanner(Planner):
         return [PlannerOutput(first.drawing | second.drawing, "done")]
 
 
+class RepeatingPlanner(ExactPlanner):
+    """Takes 30 passes. On a crop over 300,000 cells it waits for `gate`, and may then give up."""
+
+    name = "repeating"
+    gate, gives_up = threading.Event(), False
+
+    def iterate_steps(self, query):
+        is_wide = query.grid_map.blocked.size > 300_000
+        assert not is_wide or self.gate.wait(TIMEOUT_S)
+        empty = np.zeros(query.grid_map.shape, np.uint8)
+        for number in range(1, 31):
+            yield Step(number, State.SEARCH if number < 30 else State.DONE, empty, parents=empty)
+        if is_wide and self.gives_up:
+            return PlannerOutput(empty > 0, "stalled")
+        return self.plan_batch([query])[0]
+
+
 class CatalogWithStubs(PlannerCatalog):
     def __init__(self):
         super().__init__()
         self.endless_model = EndlessModel()
-        stubs = LoopedPlanner("endless", self.endless_model), FloodingPlanner(), DetourPlanner()
+        stubs = (
+            LoopedPlanner("endless", self.endless_model),
+            FloodingPlanner(),
+            DetourPlanner(),
+            RepeatingPlanner(),
+        )
         self.stubs = {planner.name: planner for planner in stubs}
         self.names += self.stubs
 
@@ -96,6 +118,18 @@ def divided_map():
     blocked[:, :290] = blocked[:, 311:] = True  # a narrow map keeps the rollouts cheap
     blocked[:900, 300] = True
     return replace(Map.from_mask(blocked), georeference=GEOREFERENCE)
+
+
+@pytest.fixture(scope="session")
+def two_route_map():
+    """From (60, 480) to (60, 520): an expensive zigzag, and a cheap corridor 500 rows south."""
+    blocked = np.ones((1000, 1000), dtype=bool)
+    price = np.ones(blocked.shape)
+    blocked[60:560, [480, 520]] = blocked[560, 480:521] = False
+    blocked[60, 480:491] = blocked[60, 510:521] = False
+    blocked[60:200, [490, 510]] = blocked[200, 490:511] = False
+    price[61:201, 490:511] = 5
+    return Map.from_mask(blocked, price=price)
 
 
 @contextmanager

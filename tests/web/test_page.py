@@ -7,15 +7,20 @@ import re
 import shutil
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import groupby
 from urllib.parse import parse_qs
 
+import gpxpy
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from wavesearch.cli import main
+from wavesearch.maps.grid_map import Map
 from wavesearch.render import palette
+from wavesearch.render.gif import write_search_gif
 from wavesearch.search.route import CellState
 
 TIMEOUT_MS = 180_000  # a first search exports the network and compiles its kernels
@@ -41,6 +46,11 @@ COUNT_PIXELS = """(canvas) => {
   const counts = new Map();
   for (const pixel of new Uint32Array(data.buffer)) counts.set(pixel, (counts.get(pixel) ?? 0) + 1);
   return [...counts];
+}"""
+MEASURE_SPARE_WIDTH = """(select) => {
+  const context = document.createElement("canvas").getContext("2d");
+  context.font = getComputedStyle(select).font;
+  return select.clientWidth - context.measureText(select.value).width;
 }"""
 # Safari 16.4 has none of these.
 REMOVE_RECENT_APIS = """
@@ -162,19 +172,39 @@ def count_colours(pane):
     return {tuple(pixel.to_bytes(4, sys.byteorder)[:3]): count for pixel, count in counts}
 
 
-def upload_png(page, name, width, height):
+def choose_png(page, name, width, height):
     file = io.BytesIO()
     Image.new("L", (width, height), 255).save(file, "PNG")
     page.set_input_files(
         "#file", {"name": name, "mimeType": "image/png", "buffer": file.getvalue()}
     )
+
+
+def upload_png(page, name, width, height):
+    choose_png(page, name, width, height)
     expect(page.locator("#map option:checked")).to_have_text(name)
+
+
+def select_map(page, label, expected_key):
+    page.select_option("#map", label=label)
+    expect(page).to_have_url(re.compile(f"map={expected_key}"))
+    wait_for_search(page)
+
+
+def reload_page(page):
+    page.reload()
+    wait_for_search(page)
 
 
 def download_file(page, button_name, pane_index=0):
     with page.expect_download() as download:
         page.get_by_role("button", name=button_name).nth(pane_index).click()
     return download.value
+
+
+def download_properties(page):
+    geojson = json.loads(download_file(page, "GeoJSON").path().read_text())
+    return geojson["features"][0]["properties"]
 
 
 def test_placing_endpoints_painting_and_erasing(open_page):
@@ -249,8 +279,7 @@ def test_route_that_leaves_the_first_crop_is_found_shown_and_saved(
     length_m = read_length_m(page)
     assert length_m > 500
     assert is_cell_visible(page, (900, 300))
-    geojson = json.loads(download_file(page, "GeoJSON").path().read_text())
-    assert round(geojson["features"][0]["properties"]["length_m"]) == length_m
+    assert round(download_properties(page)["length_m"]) == length_m
     download_file(page, "HTML").save_as(path := tmp_path / "search.html")
     page.goto(path.as_uri())
     assert read_length_m(page) == length_m
@@ -347,6 +376,162 @@ def test_clear_and_other_edits_can_be_undone_and_redone(open_page):
     page.go_back()
     expect(page.locator("#clear")).to_be_enabled()
     assert read_length_m(page) == length_m
+
+
+def test_shuffled_mazes_and_uploads_keep_their_scenes_across_a_reload(open_page):
+    page = open_page(f"{EXACT_SCENE}&map=rooms-1")
+    wait_for_search(page)
+    for seed in (2, 3):
+        page.click("#shuffle")
+        expect(page).to_have_url(re.compile(f"map=rooms-{seed}"))
+    select_tool(page, "Wall")
+    drag_mouse(page, (40, 30), (40, 50))
+    wait_for_search(page)
+    maze_url = page.url
+    upload_png(page, "plan.png", 60, 40)
+    drag_mouse(page, (0, 30), (20, 30))
+    wait_for_search(page)
+    upload_url = page.url
+    select_map(page, "blank map", "blank")
+    reload_page(page)
+    for label, key, url in ("plan.png", "file-", upload_url), ("rooms maze", "rooms-", maze_url):
+        select_map(page, label, key)
+        assert (page.url, "wall" in read_url_state(page)) == (url, True)
+    page.click("#shuffle")
+    expect(page).to_have_url(re.compile("map=rooms-4"))
+    select_map(page, "rooms maze 3", "rooms-3")
+    assert page.url == maze_url
+
+
+def test_undo_history_survives_a_change_of_map_back_and_a_reload(open_page):
+    page = open_page(EXACT_SCENE)
+    wait_for_search(page)
+    for column in (50, 44, 38, 32):
+        page.mouse.click(*get_cell_centre(page, (24, column)))
+    page.go_back()
+    expect(page.locator(".outcome")).to_contain_text("30 m")
+    page.click("#undo")
+    assert read_length_m(page) == 36
+    select_map(page, "blank map", "blank")
+    expect(page.locator("#undo")).to_be_disabled()
+    select_map(page, "test map", "own")
+    page.click("#undo")
+    assert read_length_m(page) == 42
+    reload_page(page)
+    page.click("#undo")
+    assert read_length_m(page) == 48
+    for _ in range(4):
+        page.keyboard.press("Control+y")
+    assert read_length_m(page) == 24
+
+
+def test_slow_upload_does_not_replace_a_map_that_was_chosen_meanwhile(open_page):
+    page = open_page(EXACT_SCENE)
+    wait_for_search(page)
+    held_requests = []
+    page.route("**/api/upload?*", lambda route: held_requests.append(route))
+    choose_png(page, "slow.png", 60, 40)
+    select_map(page, "blank map", "blank")
+    held_requests[0].continue_()
+    expect(page.locator("#notice")).to_contain_text("slow.png is ready")
+    assert (read_url_state(page)["map"], page.input_value("#map")) == (["blank"], "blank")
+    select_map(page, "slow.png", "file-")
+
+
+@pytest.mark.parametrize("is_saved_player", [False, True])
+def test_result_and_end_keep_a_finished_search_at_its_result(open_page, tmp_path, is_saved_player):
+    page = open_page(ENDPOINTS)
+    if is_saved_player:
+        wait_for_search(page)
+        download_file(page, "HTML").save_as(path := tmp_path / "search.html")
+        page.goto(path.as_uri())
+    outcome = read_outcome(page)
+    page.evaluate(RECORD_FRAMES)
+    page.click(".skip")
+    page.locator("canvas").press("End")
+    wait_for_search(page)
+    assert {tuple(frame) for frame in page.evaluate("frameLog")} == {("DONE", outcome)}
+
+
+@pytest.mark.parametrize(("gives_up", "expected_m"), [(False, 1040), (True, 320)])
+def test_repeated_search_respects_pause_and_says_why(
+    open_page, start_server, two_route_map, planners, gives_up, expected_m
+):
+    planner = planners.stubs["repeating"]
+    planner.gate.clear()
+    planner.gives_up = gives_up
+    page = open_page("#start=60_480&goal=60_520&planner=repeating", start_server(two_route_map))
+    expect(page.locator(".pane")).to_have_attribute("data-state", "SEARCH")
+    page.locator(".scrubber").fill("1")
+    planner.gate.set()
+    wait_for_search(page)
+    expect(page.locator(".counts")).to_have_text("search 1 of 2 · pass 1 of 30")
+    page.locator(".scrubber").fill("30")
+    page.get_by_label("Next pass").click()
+    expect(page.locator(".counts")).to_have_text("search 2 of 2 · pass 0 of 30")
+    expect(page.locator(".caption")).to_contain_text("A cheaper route may leave the first area")
+    page.get_by_label("Play", exact=True).click()
+    expect(page.locator(".outcome")).not_to_be_empty()
+    assert f"a route of {expected_m:,} m" in page.inner_text(".outcome")
+    assert ("A wider search found no cheaper" in page.inner_text(".caption")) == gives_up
+
+
+def test_saved_files_have_the_verdict_of_the_page(open_page, monkeypatch):
+    gif_verdicts = []
+
+    def record_verdict(*arguments, verdict, **options):
+        gif_verdicts.append(verdict)
+        return write_search_gif(*arguments, verdict=verdict, **options)
+
+    monkeypatch.setattr("wavesearch.web.export.write_search_gif", record_verdict)
+    page = open_page(f"{ENDPOINTS}&planner=detour")
+    verdict = read_outcome(page).removeprefix("✗ ")
+    assert verdict.startswith("Not solved")
+    properties = download_properties(page)
+    assert (properties["solved"], properties["verdict"]) == (False, verdict)
+    (track,) = gpxpy.parse(download_file(page, "GPX").path().read_text()).tracks
+    assert track.description == f"{verdict}."
+    download_file(page, "GIF")
+    assert gif_verdicts == [verdict]
+
+
+def test_wide_line_has_the_same_cost_on_the_page_and_in_geojson(open_page):
+    page = open_page(f"{ENDPOINTS}&planner=dense&wall={WALL}")
+    read_outcome(page)
+    properties = download_properties(page)
+    cost, ratio = re.search(r"costs ([\d.]+), or ([\d.]+) ×", page.inner_text(".caption")).groups()
+    assert float(cost) == pytest.approx(properties["cost"], abs=0.06)
+    assert float(ratio) == pytest.approx(properties["cost"] / properties["exact_cost"], abs=7e-4)
+
+
+def test_first_scene_avoids_an_enclosed_area_and_the_outcome_names_it(
+    open_page, start_server, open_map
+):
+    blocked = np.zeros((200, 200), dtype=bool)
+    blocked[:96, :96] = True
+    blocked[1:95, 1:95:2] = blocked[1, 1:95] = False  # a comb: the tile with the most edges
+    server = start_server(replace(Map.from_mask(blocked), georeference=open_map.georeference))
+    page = open_page("#planner=exact&goal=190_190", server)
+    assert read_length_m(page) > 0
+    for name, other_name in ("start", "goal"), ("goal", "start"):
+        page.goto(f"#planner=exact&{name}=1_1&{other_name}=190_190")
+        expect(page.locator(".caption")).to_contain_text(f"The {name} is enclosed")
+
+
+def test_marker_that_was_moved_off_an_obstacle_can_be_dragged(open_page):
+    page = open_page("#planner=exact&start=3_48&goal=12_44&view=8_48_16")
+    read_outcome(page)
+    expect(page.locator(".caption")).to_contain_text("moved 3.0 m")
+    drag_mouse(page, (6, 48), (10, 50))
+    assert read_url_state(page)["start"] == ["10_50"]
+
+
+def test_phone_shows_the_whole_planner_name_and_verdict(open_page):
+    page = open_page("#planner=published-small&start=3_48&goal=5_44", **PHONE)
+    read_outcome(page)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.locator(".status").evaluate("(box) => box.scrollHeight <= box.clientHeight")
+    assert page.locator(".planner").evaluate(MEASURE_SPARE_WIDTH) > 16  # for the menu's arrow
 
 
 def test_link_to_an_evicted_upload_asks_for_the_file_and_keeps_the_scene(open_page, start_server):

@@ -27,18 +27,6 @@ def list_messages(scene, planner):
     return list(iterate_search_messages(scene, planner, events))
 
 
-@pytest.fixture(scope="module")
-def two_route_map():
-    """Between START and GOAL: an expensive zigzag nearby, and a cheap corridor 500 rows south."""
-    blocked = np.ones((1000, 1000), dtype=bool)
-    price = np.ones(blocked.shape)
-    blocked[60:560, [480, 520]] = blocked[560, 480:521] = False
-    blocked[60, 480:491] = blocked[60, 510:521] = False
-    blocked[60:200, [490, 510]] = blocked[200, 490:511] = False
-    price[61:201, 490:511] = 5
-    return Map.from_mask(blocked, price=price)
-
-
 def test_strokes_apply_in_order_and_update_prices(open_map):
     wall = Stroke(width=1, points=[(10, 20), (40, 20)])
     gap = Stroke(erases=True, width=1, points=[(25, 20)])
@@ -76,9 +64,9 @@ def test_painted_crop_equals_the_crop_of_the_painted_map(seed):
 
 def test_search_is_repeated_where_a_cheaper_route_may_leave_the_crop(two_route_map):
     messages = list_messages(Scene(two_route_map, START, GOAL), ExactPlanner())
-    repeats = [message["is_repeat"] for message in messages if message["type"] == "begin"]
+    rollout_count = sum(message["type"] == "begin" for message in messages)
     end = messages[-1]
-    assert (repeats, end["rollout_index"], end["length_m"]) == ([False, True], 1, 1040)
+    assert (rollout_count, end["rollout_index"], end["length_m"]) == (2, 1, 1040)
     assert end["path"] == end["exact_path"]
 
 
@@ -120,6 +108,7 @@ def test_enclosed_goal_on_a_large_map_is_reported_by_the_planner_itself(divided_
     )
     assert (last_pass["state"], end["status"], end["passes"] > 0) == ("DONE", "no_route", True)
     assert end["outcome"]["is_solved"]
+    assert end["outcome"]["detail"].startswith("The start is enclosed in an area of 170 m².")
 
 
 def test_every_failure_has_a_description():
@@ -136,6 +125,15 @@ def test_default_endpoints_are_connected(shape, is_centred):
         grid_map, *choose_default_endpoints(grid_map, is_centred=is_centred)
     )
     assert (route.status, route.notes) == ("found", ())
+
+
+@pytest.mark.parametrize("is_centred", [False, True])
+def test_default_endpoints_avoid_a_detailed_enclosed_area(is_centred):
+    blocked = np.zeros((500, 900), dtype=bool)
+    blocked[100:400, 300:600] = True
+    blocked[101:399, 301:599:2] = blocked[101:399:20, 301:599] = False
+    for row, column in choose_default_endpoints(Map.from_mask(blocked), is_centred=is_centred):
+        assert not (100 <= row < 400 and 300 <= column < 600)
 
 
 def test_centred_endpoints_surround_the_centre_unless_it_is_blocked():

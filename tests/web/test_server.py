@@ -2,9 +2,11 @@ import base64
 import gzip
 import io
 import json
+import re
 import shutil
 import socket
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -192,12 +194,13 @@ def test_downloaded_gif_colours_only_painted_walls(start_server, divided_map):
     def count_painted_pixels(strokes):
         response = client.post("api/download/gif", json=ACROSS_WALL_REQUEST | {"strokes": strokes})
         with Image.open(io.BytesIO(response.raise_for_status().content)) as gif:
-            return (np.array(gif.convert("RGB")) == palette.PAINTED_WALL).all(axis=2).sum()
+            is_painted = (np.array(gif.convert("RGB")) == palette.PAINTED_WALL).all(axis=2)
+        return is_painted[:-48].sum(), is_painted[-48:].any()  # in the map, and in the legend
 
     in_corridor = {"width": 1, "points": [[400, 292], [439, 292]]}
     on_building = {"width": 1, "points": [[400, 200], [439, 200]]}
-    assert count_painted_pixels([on_building]) == 0
-    assert count_painted_pixels([in_corridor]) == 20  # 40 cells, at two cells per pixel
+    assert count_painted_pixels([on_building]) == (0, False)
+    assert count_painted_pixels([in_corridor]) == (20, True)  # 40 cells, at two cells per pixel
 
 
 @pytest.mark.parametrize("key", ["de-pijp", str(get_packaged_path("data/extracts/monaco.osm.pbf"))])
@@ -296,6 +299,25 @@ def test_invalid_upload_is_rejected_with_its_name_and_cause(start_server):
         ("town.toml", b"format = 1", "cannot open town.toml"),
     ]:
         assert expected_text in get_error(upload_file(client, name, content))[1]
+
+
+def test_upload_error_names_no_server_path_and_no_option_of_the_library(client):
+    grey_image, heights = io.BytesIO(), io.BytesIO()
+    Image.fromarray(np.uint8([[0, 128, 255]]).repeat(30, 0).repeat(30, 1)).save(grey_image, "PNG")
+    np.save(heights, np.arange(16.0).reshape(4, 4))
+    ring_m = [[372_000, 4_843_000], [372_020, 4_843_000], [372_020, 4_843_020]]
+    for name, content, expected_text in [
+        ("town.map", b"no header", "town.map is not a Moving AI map"),
+        ("town.pbf", b"", "town.pbf is empty"),
+        ("town.tif", b"not an image", "Cannot read town.tif"),
+        ("town.osm.pbf", b"not a map", "Cannot read town.osm.pbf"),
+        ("town.png", grey_image.getvalue(), "one value for obstacles"),
+        ("town.npy", heights.getvalue(), "one value for obstacles"),
+        ("town.geojson", create_geojson([*ring_m, ring_m[0]]), "with its coordinate system"),
+    ]:
+        _, detail = get_error(upload_file(client, name, content))
+        assert expected_text in detail
+        assert not re.search(rf"{re.escape(tempfile.gettempdir())}|\bcrs\b|YAML|Map\.|`", detail)
 
 
 def test_uploaded_json_keeps_an_epsg_code_and_drops_references_to_files(client):

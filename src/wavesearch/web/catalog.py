@@ -12,7 +12,7 @@ import numpy as np
 from cachetools import LRUCache, cached
 from scipy import ndimage
 
-from wavesearch.arrays import Cell
+from wavesearch.arrays import Cell, Mask
 from wavesearch.config import suggest_name
 from wavesearch.errors import InputError, MapError, RunError
 from wavesearch.geometry import CellRectangle
@@ -37,6 +37,7 @@ _GENERATED_SIZE = 92  # cells: ten corridors with their walls
 _CACHED_DISTRICT_COUNT = 4
 _TILE_SIZE = 96  # cells: the smallest window of a packaged network
 _CENTRE_TILE_SIZE = 256
+_MIN_CENTRE_FRACTION = 0.1  # of the centre tile's cells, in the largest component
 _PRICE_PENALTY = 6  # the cells that a default endpoint moves to save one unit of price
 
 
@@ -168,17 +169,22 @@ def _is_walker(run_directory: Path) -> bool:
 
 
 def choose_default_endpoints(grid_map: Map, *, is_centred: bool) -> tuple[Cell, Cell]:
-    """Return (start, goal) near opposite corners of a tile, in one connected component.
+    """Return (start, goal) near opposite corners of a tile, in the map's largest component.
 
-    With `is_centred` the tile is the map's centre, if that has free cells. Otherwise it is the
-    tile with the most obstacle edges.
+    With `is_centred` the tile is the map's centre, if enough of that component lies there.
+    Otherwise it is the tile in which the component has the most edges.
     """
+    component = _find_largest_component(~grid_map.blocked)
     centre = CellRectangle(grid_map.shape[0] // 2, grid_map.shape[1] // 2, 0, 0)
     tile = centre.expand(_CENTRE_TILE_SIZE // 2, grid_map.shape)
-    if not is_centred or grid_map.blocked[tile.region].all():
-        tile = _find_most_detailed_tile(grid_map)
-    labels, _ = ndimage.label(~grid_map.blocked[tile.region])
-    cells = np.argwhere(labels == 1 + np.bincount(labels.ravel())[1:].argmax())
+    if not is_centred or component[tile.region].mean() < _MIN_CENTRE_FRACTION:
+        tile = _find_most_detailed_tile(component)
+    # Connected inside the tile too, and if possible by passages that 2 m cells can resolve.
+    is_free = component[tile.region]
+    is_clear = ndimage.binary_erosion(is_free, np.ones((3, 3)), border_value=1)
+    cells = np.argwhere(
+        _find_largest_component(is_clear if 2 * is_clear.sum() > is_free.sum() else is_free)
+    )
     penalties = _PRICE_PENALTY * grid_map.price[tile.region][*cells.T]
     start, goal = (
         (cells[(np.hypot(*(cells - target).T) + penalties).argmin()] + tile[:2]).tolist()
@@ -187,14 +193,19 @@ def choose_default_endpoints(grid_map: Map, *, is_centred: bool) -> tuple[Cell, 
     return (start[0], start[1]), (goal[0], goal[1])
 
 
-def _find_most_detailed_tile(grid_map: Map) -> CellRectangle:
+def _find_largest_component(mask: Mask) -> Mask:
+    labels, _ = ndimage.label(mask)
+    return np.asarray(labels == np.bincount(labels[mask]).argmax())
+
+
+def _find_most_detailed_tile(component: Mask) -> CellRectangle:
     def score_tile(tile: CellRectangle) -> tuple[float, float]:
-        blocked = grid_map.blocked[tile.region]
-        free_fraction = 1 - float(blocked.mean())
-        edge_count = np.count_nonzero(np.diff(blocked))
+        is_free = component[tile.region]
+        free_fraction = float(is_free.mean())
+        edge_count = np.count_nonzero(np.diff(is_free))
         return edge_count * free_fraction * (1 - free_fraction), free_fraction
 
-    height, width = grid_map.shape
+    height, width = component.shape
     tiles = (
         CellRectangle(top, left, min(_TILE_SIZE, height - top), min(_TILE_SIZE, width - left))
         for top in range(0, height, _TILE_SIZE)

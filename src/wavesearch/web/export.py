@@ -31,6 +31,7 @@ from wavesearch.web.messages import (
     find_track_error,
     iterate_search_messages,
 )
+from wavesearch.web.outcome import Outcome
 from wavesearch.web.scene import Limits, Scene, SceneSearch, SearchEvent
 
 STATIC_DIRECTORY = Path(__file__).with_name("static")
@@ -58,24 +59,32 @@ def export_search(file_format: str, title: str, search: SceneSearch) -> bytes:
         raise InputError(f"There is no download format {file_format!r}. {hint}")
     if file_format == "html":
         return _render_player(title, search.scene, search.planner, search.iterate_events()).encode()
-    route = search.find_route()
+    outcome = Outcome.from_route(search.scene, search.planner, search.find_route())
+    route = outcome.route
     if file_format == "gif":
-        # Only now is it known which rollout gave the result, so that one is repeated.
-        steps = search.repeat_rollout(route.query)
-        scene, crop = search.scene, route.query.grid_map
-        painted_walls = scene.find_painted_walls(crop, scene.locate_crop(crop))
-        with tempfile.TemporaryDirectory() as directory:
-            path = Path(directory, "search.gif")
-            write_search_gif(path, *route.query, steps, painted_walls=painted_walls)
-            return path.read_bytes()
+        return _render_gif(search, outcome)
     if error := find_track_error(route):
         raise InputError(error)
+    line, attribution = get_lonlat_line(route), route.query.grid_map.credit
+    if file_format == "gpx":  # a track has one description, of its status and its reason
+        feature = RouteFeature(
+            {"status": f"{outcome.verdict}.", "reason": " ".join(route.notes)}, line
+        )
+        return format_gpx([feature], attribution, "route").encode()
     properties = {"planner": search.planner.name, **summarize_route(route)}
-    features = [RouteFeature(properties, get_lonlat_line(route))]
-    attribution = route.query.grid_map.credit
-    if file_format == "gpx":
-        return format_gpx(features, attribution, "route").encode()
-    return format_geojson(features, attribution).encode()
+    feature = RouteFeature(properties | outcome.create_properties(), line)
+    return format_geojson([feature], attribution).encode()
+
+
+def _render_gif(search: SceneSearch, outcome: Outcome) -> bytes:
+    """Repeat the rollout that gave `outcome`: only a finished search knows which one that is."""
+    scene, query = search.scene, outcome.route.query
+    painted_walls = scene.find_painted_walls(query.grid_map, scene.locate_crop(query.grid_map))
+    steps = search.repeat_rollout(query)
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "search.gif")
+        write_search_gif(path, *query, steps, painted_walls=painted_walls, verdict=outcome.verdict)
+        return path.read_bytes()
 
 
 def write_player(
@@ -109,6 +118,7 @@ def _render_player(
         "messages": list(iterate_search_messages(scene, planner, events)),
         "legend": create_legend_message(),
         "map": create_map_message(title, scene.grid_map),
+        "strokes": [stroke.model_dump() for stroke in scene.strokes],
     }
     encoded_recording = base64.b64encode(zlib.compress(json.dumps(recording).encode())).decode()
     assets = f"""<meta http-equiv="Content-Security-Policy" content="{_CONTENT_SECURITY_POLICY}">

@@ -9,7 +9,6 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from wavesearch.arrays import Int64Array, Mask, UInt8Array
 from wavesearch.geometry import CellRectangle
 from wavesearch.maps.grid_map import MAX_PRICE, MIN_PRICE, Map
 from wavesearch.maps.tags import OSM_CREDIT
-from wavesearch.networks.published.planes import Window
 from wavesearch.render import palette
 from wavesearch.routing.export import summarize_route
 from wavesearch.search.cells import CELL_SIZE
@@ -27,7 +25,7 @@ from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import LoopedPlanner
 from wavesearch.search.route import CellState, Route, Step
-from wavesearch.web.outcome import create_outcome, find_exact_route
+from wavesearch.web.outcome import Outcome, find_fixed_window
 from wavesearch.web.scene import Scene, SearchEvent, translate_rectangle
 
 type Message = dict[str, Any]
@@ -107,8 +105,7 @@ def iterate_search_messages(
             new_query = event
         elif isinstance(event, Step):
             if new_query:
-                begin_message = _create_begin_message(scene, planner, new_query, event)
-                yield begin_message | {"is_repeat": bool(encoders)}
+                yield _create_begin_message(scene, planner, new_query, event)
                 encoders.append(_PassEncoder(new_query))
                 new_query = None
             yield encoders[-1].encode_step(event)
@@ -138,19 +135,10 @@ def _create_begin_message(scene: Scene, planner: Planner, query: Query, step: St
         "rectangle": rectangle,
         "is_cropped": rectangle != scene.bounds,
         "painted": _encode_painted_region(scene, query.grid_map, rectangle),
-        "window": _find_fixed_window(scene, planner, query),
+        "window": find_fixed_window(scene, planner, query),
         "start": (origin + query.start).tolist(),
         "goal": (origin + query.goal).tolist(),
     }
-
-
-def _find_fixed_window(scene: Scene, planner: Planner, query: Query) -> CellRectangle | None:
-    """Return the window that `planner` reads for `query`, unless it reads the whole crop."""
-    if planner.reads_whole_map or planner.window_size is None:
-        return None
-    window = Window.from_query(query, planner.window_size)
-    top, left = np.add(window.origin, scene.locate_crop(query.grid_map)[:2]).tolist()
-    return CellRectangle(top, left, window.size, window.size)
 
 
 def _get_scratchpad_type(planner: Planner, step: Step) -> str | None:
@@ -162,22 +150,14 @@ def _get_scratchpad_type(planner: Planner, step: Step) -> str | None:
 
 
 def _create_end_message(scene: Scene, planner: Planner, route: Route) -> Message:
-    exact = find_exact_route(scene, route)
-    path, exact_path = (
-        found.pixels + scene.locate_crop(found.query.grid_map)[:2] for found in (route, exact)
-    )
-    if window := _find_fixed_window(scene, planner, route.query):
-        offsets = exact_path - window[:2]
-        if ((offsets < 0) | (offsets >= window[2:])).any():
-            note = "The exact path leaves the window that this network sees."
-            route = replace(route, notes=(*route.notes, note))
+    outcome = Outcome.from_route(scene, planner, route)
     return {
         "type": "end",
-        **summarize_route(route),
-        "outcome": create_outcome(scene, route, exact, planner),
+        **summarize_route(outcome.route),
+        "outcome": outcome.create_message(),
         "track_error": find_track_error(route),
-        "path": path.tolist(),
-        "exact_path": exact_path.tolist(),
+        "path": scene.locate_path(route).tolist(),
+        "exact_path": scene.locate_path(outcome.exact).tolist(),
     }
 
 

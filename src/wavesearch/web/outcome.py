@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from wavesearch.arrays import FULL_REGION
 from wavesearch.evaluation.rules import Failure
 from wavesearch.evaluation.scoring import RouteScore, score_route
 from wavesearch.geometry import CellRectangle
+from wavesearch.networks.published.planes import Window
 from wavesearch.routes.sets import RouteExample
 from wavesearch.search.planner import ExactPlanner, Planner
-from wavesearch.search.query import Query
+from wavesearch.search.query import Query, find_isolated_component
 from wavesearch.search.route import Route
 from wavesearch.web.scene import Scene, SceneSearch, translate_rectangle
 
@@ -39,38 +40,84 @@ _RULE_DESCRIPTIONS = {
 }
 
 
-def find_exact_route(scene: Scene, route: Route) -> Route:
-    """Return the cheapest route on the whole of `scene`, whose planner returned `route`."""
+@dataclass(frozen=True)
+class Outcome:
+    """A route with its score. The page and every file that it saves take their verdict from it."""
+
+    route: Route
+    exact: Route  # the cheapest route on the whole scene
+    score: RouteScore
+
+    @classmethod
+    def from_route(cls, scene: Scene, planner: Planner, route: Route) -> Outcome:
+        """Score `route`, which `planner` returned for `scene`, and add the scene's notes to it."""
+        exact = _find_exact_route(scene, route)
+        notes = [*route.notes, *exact.notes]
+        if window := find_fixed_window(scene, planner, route.query):
+            offsets = scene.locate_path(exact) - window[:2]
+            if ((offsets < 0) | (offsets >= window[2:])).any():
+                notes.append("The exact path leaves the window that this network sees.")
+        route = replace(route, notes=tuple(dict.fromkeys(notes)))
+        return cls(route, exact, _score_on_common_crop(scene, route, exact, planner))
+
+    @property
+    def verdict(self) -> str:
+        """The result under the primary rule, as one line."""
+        if failure := self.score.failures[self.score.rule]:
+            return f"Not solved: {FAILURE_DESCRIPTIONS[failure]}"
+        if self.route.status == "found":
+            return f"Solved: a route of {self.route.length_m:,.0f} m"
+        return "Solved: no route exists, and the planner said so"
+
+    def create_properties(self) -> dict[str, Any]:
+        """Return the fields that a saved route has besides those of `wavesearch route`."""
+        return {
+            "solved": self.score.solved,
+            "rule": self.score.rule,
+            "verdict": self.verdict,
+            "exact_cost": round(self.exact.cost, 2),
+        }
+
+    def create_message(self) -> dict[str, Any]:
+        """Return `is_solved`, a `headline`, a `detail` and `other_rules`, for the page."""
+        _, *other_rules = self.score.failures.items()
+        return {
+            "is_solved": self.score.solved,
+            "headline": f"{'✓' if self.score.solved else '✗'} {self.verdict}",
+            "detail": " ".join([*self._describe_exact_route(), *self.route.notes]),
+            "other_rules": [_describe_rule(*outcome) for outcome in other_rules],
+        }
+
+    def _describe_exact_route(self) -> list[str]:
+        route, exact = self.route, self.exact
+        if component := find_isolated_component(exact.query):
+            area_m2 = len(component.cells) * exact.query.grid_map.cell_m**2
+            other_endpoint = "goal" if component.endpoint == "start" else "start"
+            return [
+                f"The {component.endpoint} is enclosed in an area of {area_m2:,.0f} m².",
+                f"No free cells connect it with the {other_endpoint}, anywhere on this map.",
+            ]
+        sentences = [f"The exact path ({exact.length_m:,.0f} m) is the cheapest, not the shortest."]
+        if route.status == "found" and exact.cost:
+            # Not score.cost_ratio: that measures a wide line's centre, which no saved file holds.
+            ratio = route.cost / exact.cost
+            sentences.append(f"This route costs {route.cost:,.1f}, or {ratio:.3f} × as much.")
+        return [*sentences, f"Scored by the {self.score.rule} rule."]
+
+
+def find_fixed_window(scene: Scene, planner: Planner, query: Query) -> CellRectangle | None:
+    """Return the window that `planner` reads for `query`, unless it reads the whole crop."""
+    if planner.reads_whole_map or planner.window_size is None:
+        return None
+    window = Window.from_query(query, planner.window_size)
+    top, left = np.add(window.origin, scene.locate_crop(query.grid_map)[:2]).tolist()
+    return CellRectangle(top, left, window.size, window.size)
+
+
+def _find_exact_route(scene: Scene, route: Route) -> Route:
     if scene.locate_crop(route.query.grid_map) == scene.bounds:
         return ExactPlanner().route(*route.query)
     return SceneSearch(scene, ExactPlanner()).find_route()
-
-
-def create_outcome(scene: Scene, route: Route, exact: Route, planner: Planner) -> dict[str, Any]:
-    """Return `is_solved`, a `headline` and a `detail` for the primary rule, and `other_rules`."""
-    score = _score_on_common_crop(scene, route, exact, planner)
-    (primary_rule, failure), *other_rules = score.failures.items()
-    if failure:
-        headline = f"✗ Not solved: {FAILURE_DESCRIPTIONS[failure]}"
-    elif route.status == "found":
-        headline = f"✓ Solved: a route of {route.length_m:,.0f} m"
-    else:
-        headline = "✓ Solved: no route exists, and the planner said so"
-
-    if exact.status == "found":
-        sentences = [f"The exact path ({exact.length_m:,.0f} m) is the cheapest, not the shortest."]
-        if not math.isnan(score.cost_ratio):
-            sentences.append(f"This route costs {score.cost_ratio:.3f} × as much.")
-        sentences.append(f"Scored by the {primary_rule} rule.")
-    else:
-        sentences = ["No free cells connect the start with the goal, anywhere on this map."]
-    sentences += dict.fromkeys([*route.notes, *exact.notes])
-    return {
-        "is_solved": score.solved,
-        "headline": headline,
-        "detail": " ".join(sentences),
-        "other_rules": [_describe_rule(*outcome) for outcome in other_rules],
-    }
 
 
 def _describe_rule(rule: str, failure: Failure | None) -> str:

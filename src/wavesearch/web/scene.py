@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import Field
 
-from wavesearch.arrays import Cell, Mask
+from wavesearch.arrays import Cell, Int64Array, Mask
 from wavesearch.config import BaseConfig
 from wavesearch.errors import InputError, PointError, QueryTooLargeError
 from wavesearch.geometry import CellRectangle
@@ -151,6 +151,10 @@ class Scene:
         if crop is self.grid_map:
             return self.bounds
         return next(rectangle for rectangle, known in self._crops.items() if known is crop)
+
+    def locate_path(self, route: Route) -> Int64Array:
+        """Return the (n, 2) cells of `route`, which lies on a crop, as cells of `grid_map`."""
+        return np.add(route.pixels, self.locate_crop(route.query.grid_map)[:2], dtype=np.int64)
 
     def find_painted_rectangle(self, rectangle: CellRectangle) -> CellRectangle | None:
         """Return the part of `rectangle` where the strokes may change cells or prices, if any."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import bz2
 import gzip
 import json
+import os
 import re
 import tempfile
 import zlib
@@ -18,7 +19,7 @@ from typing import Any
 
 from PIL import PngImagePlugin
 
-from wavesearch.errors import MapError
+from wavesearch.errors import InputError, MapError
 from wavesearch.maps.grid_map import Map
 from wavesearch.maps.load import MapOptions, MapSource
 from wavesearch.maps.masks import NoFreeCellsError
@@ -30,6 +31,17 @@ UPLOAD_SUFFIXES = (
 )
 _CROP_HINT = "Crop it with `wavesearch serve FILE --bbox W,S,E,N`, or use a smaller file."
 _PNG_HINT = "Black pixels block and white ones are free. For the reverse, invert the image."
+# The readers advise options that an upload cannot set. A clause that matches a pattern is
+# replaced by its hint.
+_OPTION_HINTS = {
+    r"\bcrs\b": (
+        "Export it with its coordinate system, or in degrees with longitude first (EPSG:4326)."
+    ),
+    r"\b(a|another|Give a smaller) bbox\b": _CROP_HINT,
+    r"from_mask|YAML|`values": "Save it with one value for obstacles and one for free cells.",
+    r"\bdistrict\b": "Rename or remove that band.",
+    r"\bblocks to\b|\bcell_m\b": "",
+}
 _GEOJSON_KEYS = {"FeatureCollection": ("features",), "Feature": ("geometry", "properties")}
 _CRS_CODE = re.compile(r"(urn:ogc:def:crs:)?(EPSG|OGC):[\w.:]+", re.IGNORECASE)
 _MAX_STEM_LENGTH = 60  # characters of up to four bytes, within a file name of 255 bytes
@@ -52,9 +64,22 @@ def read_upload(name: str, content: bytes, limits: Limits) -> Map:
             grid_map = _load_map(path, limits)
         except NoFreeCellsError as error:
             raise MapError(f"{name} has no free cells. {_PNG_HINT}") from error
-    if suffix == ".png":  # the reader's own warning names an option that the page lacks
-        grid_map.report.warnings[:] = [_PNG_HINT]
+        except InputError as error:
+            message = str(error).replace(directory + os.sep, "")
+            raise MapError(_replace_option_hints(message)) from error
+    warnings = grid_map.report.warnings
+    warnings[:] = [_PNG_HINT] if suffix == ".png" else map(_replace_option_hints, warnings)
     return grid_map
+
+
+def _replace_option_hints(message: str) -> str:
+    """Return `message` with _OPTION_HINTS applied to all clauses but the first, its cause."""
+    cause, *clauses = re.split(r"(?<=[.:]) ", message)
+    hints = (
+        next((hint for pattern, hint in _OPTION_HINTS.items() if re.search(pattern, text)), text)
+        for text in clauses
+    )
+    return " ".join([cause, *filter(None, dict.fromkeys(hints))])
 
 
 def _load_map(path: Path, limits: Limits) -> Map:

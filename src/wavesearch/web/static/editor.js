@@ -4,6 +4,7 @@ import { getElement } from "./dom.js";
 const ENDPOINTS = ["goal", "start"];
 const BRUSHES = ["wall", "erase"];
 
+const isSameScene = (first, second) => JSON.stringify(first) === JSON.stringify(second);
 const getTool = () => document.querySelector("[name=tool]:checked").value;
 
 export class Editor {
@@ -21,19 +22,32 @@ export class Editor {
     return Boolean(this.stroke ?? this.draggedEndpoint);
   }
 
-  /** Starts the history of a loaded `scene`, whose strokes can be undone one at a time. */
-  resetHistory(scene) {
+  /** Continues a saved history. The strokes of its oldest scene can be undone one at a time. */
+  restoreHistory({ scene, undoStack = [], redoStack = [] }) {
     this.cancelEdit();
-    const { strokes } = scene;
-    this.undoStack = strokes.map((_, count) => ({ ...scene, strokes: strokes.slice(0, count) }));
-    this.redoStack = [];
+    const oldest = undoStack[0] ?? scene;
+    const earlier = oldest.strokes.map((_, count) => ({ ...oldest, strokes: oldest.strokes.slice(0, count) }));
+    Object.assign(this, { undoStack: [...earlier, ...undoStack], redoStack });
+    this.viewer.scene = scene;
+  }
+
+  /** Undoes or redoes up to `scene`, as for the browser's Back. An unknown scene is a new edit. */
+  navigateTo(scene) {
+    if (isSameScene(scene, this.viewer.scene)) return;
+    const [undoCount, redoCount] = [this.undoStack, this.redoStack].map(
+      (stack) => stack.toReversed().findIndex((other) => isSameScene(scene, other)) + 1 || Infinity,
+    );
+    const count = Math.min(undoCount, redoCount);
+    if (count === Infinity) return this.#pushScene(scene);
+    const stacks = count === undoCount ? [this.undoStack, this.redoStack] : [this.redoStack, this.undoStack];
+    for (let index = 0; index < count; index++) this.#popScene(...stacks);
   }
 
   /** Returns the name of an endpoint within `radius` cells that the selected tool can drag. */
   findEndpoint([row, column], radius) {
     if (BRUSHES.includes(getTool())) return undefined;
     return ENDPOINTS.find((name) => {
-      const endpoint = this.viewer.scene[name];
+      const endpoint = this.viewer.getMarkerCell(name);
       return Math.hypot(endpoint[0] + 0.5 - row, endpoint[1] + 0.5 - column) <= radius;
     });
   }
@@ -42,7 +56,7 @@ export class Editor {
   beginDrag(cell, endpointName) {
     this.finishEdit();
     if (endpointName) {
-      this.draggedEndpoint = { name: endpointName, cell: this.viewer.scene[endpointName] };
+      this.draggedEndpoint = { name: endpointName, cell: this.viewer.getMarkerCell(endpointName) };
     } else if (BRUSHES.includes(getTool())) {
       this.#beginStroke(getTool(), cell, false);
     }
@@ -89,11 +103,11 @@ export class Editor {
 
   undo() {
     if (this.isEditing) this.cancelEdit();
-    else this.#restoreScene(this.undoStack, this.redoStack);
+    else if (this.#popScene(this.undoStack, this.redoStack)) this.onChange();
   }
 
   redo() {
-    this.#restoreScene(this.redoStack, this.undoStack);
+    if (this.#popScene(this.redoStack, this.undoStack)) this.onChange();
   }
 
   #beginStroke(brush, cell, isKeyboardStroke) {
@@ -105,20 +119,23 @@ export class Editor {
 
   /** An edit that changes nothing repeats the search, and adds no undo step. */
   #commitChange(change) {
-    const { scene } = this.viewer;
-    this.viewer.scene = { ...scene, ...change };
-    if (JSON.stringify(this.viewer.scene) !== JSON.stringify(scene)) {
-      this.undoStack.push(scene);
-      this.redoStack = [];
-    }
+    const scene = { ...this.viewer.scene, ...change };
+    if (!isSameScene(scene, this.viewer.scene)) this.#pushScene(scene);
     this.onChange();
   }
 
-  #restoreScene(sourceStack, targetStack) {
-    if (!this.viewer.scene || !sourceStack.length) return;
+  #pushScene(scene) {
+    this.undoStack.push(this.viewer.scene);
+    this.redoStack = [];
+    this.viewer.scene = scene;
+  }
+
+  /** Returns whether `sourceStack` had a scene. */
+  #popScene(sourceStack, targetStack) {
+    if (!this.viewer.scene || !sourceStack.length) return false;
     targetStack.push(this.viewer.scene);
     this.viewer.scene = sourceStack.pop();
-    this.onChange();
+    return true;
   }
 }
 

@@ -20,9 +20,9 @@ export function addKeyboardListeners(canvas, viewer) {
   const actions = new Map(
     Object.entries({
       " ": () => viewer.togglePlayback(),
-      ",": () => viewer.panes.forEach((pane) => pane.stepBy(-1)),
-      ".": () => viewer.panes.forEach((pane) => pane.stepBy(1)),
-      end: () => viewer.panes.forEach((pane) => pane.skipToResult()),
+      ",": () => viewer.panes.forEach((pane) => pane.playback.stepBy(-1)),
+      ".": () => viewer.panes.forEach((pane) => pane.playback.stepBy(1)),
+      end: () => viewer.panes.forEach((pane) => pane.playback.skipToResult()),
       "+": () => viewer.applyZoom("in"),
       "=": () => viewer.applyZoom("in"),
       "-": () => viewer.applyZoom("out"),
@@ -43,6 +43,7 @@ export function addKeyboardListeners(canvas, viewer) {
     else if (action) action();
     else return;
     event.preventDefault();
+    viewer.requestRedraw();
   });
   canvas.addEventListener("focus", () => {
     if (viewer.scene && canvas.matches(":focus-visible")) viewer.setPointedCell(getCell());

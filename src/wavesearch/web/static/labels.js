@@ -1,6 +1,7 @@
 // The text about a pass, a cell and an unfinished stroke. The outcome's text is the server's.
 
 const DONE_CAPTION = "The network has said DONE. Only now is its drawing checked.";
+const REPEAT_CAPTION = "A cheaper route may leave the first area, so the search is repeated in a wider one.";
 // By scratchpad type, then by state.
 const CAPTIONS = {
   parents: {
@@ -20,7 +21,18 @@ const CAPTIONS = {
   },
 };
 
-export function formatCaption({ header, currentPass, phases }) {
+export function formatCaption(playback) {
+  const { trace, traces, traceIndex, result } = playback;
+  if (!trace) return playback.isStreaming ? "Searching…" : "";
+  if (playback.isAtResult) {
+    const isEarlier = result.rollout_index < traces.length - 1;
+    return result.outcome.detail + (isEarlier ? " A wider search found no cheaper route." : "");
+  }
+  if (playback.isBetweenTraces) return REPEAT_CAPTION;
+  return `${traceIndex ? REPEAT_CAPTION : ""} ${describePass(trace)}`.trim();
+}
+
+function describePass({ header, currentPass, phases }) {
   const type = header.scratchpad_type;
   if (!type) return "";
   if (!currentPass) return "Each pass reads the scratchpad and a state, and writes the next ones.";
@@ -28,14 +40,15 @@ export function formatCaption({ header, currentPass, phases }) {
   if (currentPass.state === "DRAW" && skippedBack && type !== "bits") {
     return "The wave has stopped before the goal. DONE without BACK claims that no route exists.";
   }
-  const prefix = header.is_repeat ? "Repeated in a wider area, which may hold a cheaper route. " : "";
-  return prefix + (CAPTIONS[type][currentPass.state] ?? DONE_CAPTION);
+  return CAPTIONS[type][currentPass.state] ?? DONE_CAPTION;
 }
 
-export function formatCounts({ header, currentPass, passes, result }) {
+export function formatCounts({ displayedTrace, traces, isStreaming }) {
+  const { header, currentPass, passes } = displayedTrace;
   if (!header.scratchpad_type) return "no looped passes";
-  const total = `${passes.at(-1)?.number ?? 0}${result ? "" : "…"}`;
-  const progress = `pass ${currentPass?.number ?? 0} of ${total}`;
+  const total = `${passes.at(-1)?.number ?? 0}${isStreaming && displayedTrace === traces.at(-1) ? "…" : ""}`;
+  const search = traces.length > 1 ? `search ${traces.indexOf(displayedTrace) + 1} of ${traces.length} · ` : "";
+  const progress = `${search}pass ${currentPass?.number ?? 0} of ${total}`;
   const count = currentPass?.activePatches?.length;
   if (count === undefined) return progress;
   return `${progress} · ${count.toLocaleString("en")} active ${count === 1 ? "patch" : "patches"}`;

@@ -3,19 +3,18 @@ import * as api from "./api.js";
 import { createElement, getElement, setClickHandler, setDisabledReason, showNotice } from "./dom.js";
 import { Editor } from "./editor.js";
 import { MapRaster } from "./map_raster.js";
+import { isMazeKey, isUploadKey, savedMaps, saveMapState, updateMapMenu } from "./saved_maps.js";
 import { readUrlState, writeUrlState } from "./url_state.js";
 import { Viewer } from "./viewer.js";
 
 const VIEW_DEBOUNCE_MS = 300; // browsers limit how often the URL may change
-const MAZE_SEED = /-\d+$/;
 
-const isUploadKey = (mapKey) => mapKey.startsWith("file-");
 const getPlanner = (pane) => pane.getChild(".planner").value;
 const withErrorNotice = (action) => () => action().catch((error) => showNotice(error.message, true));
 
 class LivePage {
   #mapKey = null;
-  #savedStates = new Map(); // map key to its last URL state, restored when it is opened again
+  #link = null; // a URL state that is applied when its map opens, which may take an upload
   #abortControllers = new Map(); // pane to the controller of its search
   #loadCount = 0; // only the most recently requested map is shown
   #keepsView = false; // a view from a link stays as it is until the first edit
@@ -25,7 +24,8 @@ class LivePage {
     this.setup = setup;
     this.viewer = new Viewer(setup.legend);
     this.editor = this.viewer.editor = new Editor(this.viewer, () => this.#handleEdit());
-    this.#listMaps();
+    getElement("file").accept = setup.suffixes.map((suffix) => suffix.match(/\.\w+$/)[0]).join();
+    this.#updateControls();
     this.#addListeners();
   }
 
@@ -38,7 +38,7 @@ class LivePage {
     while (this.viewer.panes.length) this.#removePane();
     for (const name of planners.length ? planners : [this.setup.planners[0]]) this.#addPane(name);
     getElement("compare").checked = this.viewer.panes.length > 1;
-    this.#savedStates.set(mapKey, state);
+    this.#link = { ...state, mapKey };
     if (mapKey !== this.#mapKey) {
       this.#mapKey = null;
       this.viewer.setMap();
@@ -46,15 +46,6 @@ class LivePage {
     await this.#openMap(mapKey, false);
     const unknownPlanner = state.planners.find((name) => !planners.includes(name));
     if (unknownPlanner) throw new Error(`This server has no planner “${unknownPlanner}”.`);
-  }
-
-  #listMaps() {
-    for (const [label, titles] of Object.entries(this.setup.maps)) {
-      const group = createElement("optgroup", { label });
-      group.append(...Object.entries(titles).map(([key, title]) => new Option(title, key)));
-      getElement("map").append(group);
-    }
-    getElement("file").accept = this.setup.suffixes.map((suffix) => suffix.match(/\.\w+$/)[0]).join();
   }
 
   #addListeners() {
@@ -130,16 +121,31 @@ class LivePage {
       this.editor.finishEdit();
       this.#saveState(false);
     }
-    const { start = map.start, goal = map.goal, strokes = [], view } = this.#savedStates.get(mapKey) ?? {};
     this.#mapKey = mapKey;
-    viewer.setMap(map, mapRaster, { start, goal, strokes });
-    this.editor.resetHistory(viewer.scene);
-    showNotice("");
+    viewer.setMap(map, mapRaster);
+    const view = this.#restoreScene(map);
+    showNotice(""); // before the view is fitted, since the notice changes the height of the canvas
     if (view) viewer.camera.setView(...view);
     else if (map.fits_full_map) viewer.camera.fitMap(viewer.panes[0].canvas);
     else viewer.applyZoom("fit");
     this.#handleEdit(isNewEntry);
     this.#keepsView = Boolean(view);
+  }
+
+  /** Sets the scene of the link, or else the saved one or the default. Returns its view, if any. */
+  #restoreScene(map) {
+    const mapKey = this.#mapKey;
+    const link = this.#link?.mapKey === mapKey ? this.#link : {};
+    if (link.mapKey) this.#link = null;
+    const { start = map.start, goal = map.goal, strokes = [] } = link;
+    const scene = { start, goal, strokes };
+    // A restarted server can have another file under the same key.
+    const isSameMap = isUploadKey(mapKey) || savedMaps.get(mapKey)?.title === map.title;
+    const saved = isSameMap ? savedMaps.get(mapKey) : {};
+    this.editor.restoreHistory({ scene, ...saved });
+    if (!link.start && !link.goal && !strokes.length) return link.view ?? saved?.view;
+    this.editor.navigateTo(scene);
+    return link.view;
   }
 
   async #openFile(file) {
@@ -152,7 +158,14 @@ class LivePage {
     }
     showNotice(`Reading ${file.name}…`);
     const linkedKey = this.#mapKey ? "" : (readUrlState().mapKey ?? "");
+    const loadIndex = ++this.#loadCount;
+    this.#updateControls();
     const mapKey = await api.uploadFile(file);
+    saveMapState(mapKey, { ...savedMaps.get(mapKey), title: file.name });
+    if (loadIndex !== this.#loadCount) {
+      this.#updateControls();
+      return showNotice(`${file.name} is ready. Choose it from the list of maps.`);
+    }
     await this.#openMap(mapKey, mapKey !== linkedKey);
     if (isUploadKey(linkedKey) && mapKey !== linkedKey) {
       showNotice(`${file.name} differs from the link's file. The Back button returns to the link.`);
@@ -162,7 +175,7 @@ class LivePage {
   /** Returns `error`, or one that asks for the file if the server has dropped that upload. */
   #explainMissingUpload(error, mapKey) {
     if (error.status !== 404 || !isUploadKey(mapKey)) return error;
-    const fileName = this.#savedStates.get(mapKey)?.fileName ?? "the file of this link";
+    const fileName = savedMaps.get(mapKey)?.title ?? this.#link?.fileName ?? "the file of this link";
     const hint = "Choose it again with “Open a file…”: the markers and walls are kept.";
     return new Error(`The server does not have ${fileName}. ${hint}`);
   }
@@ -177,8 +190,8 @@ class LivePage {
       pane.playSearch(this.#streamSearch(pane, controller.signal), controller.signal);
     }
     showNotice("");
-    this.#updateControls();
     this.#saveState(isNewEntry);
+    this.#updateControls();
   }
 
   async *#streamSearch(pane, signal) {
@@ -195,16 +208,10 @@ class LivePage {
   }
 
   #updateControls() {
-    const { map, scene } = this.viewer;
-    const select = getElement("map");
+    const { scene } = this.viewer;
     const mapKey = this.#mapKey ?? "";
-    const isMaze = MAZE_SEED.test(mapKey) && !isUploadKey(mapKey);
-    const listedKey = isMaze ? mapKey.replace(MAZE_SEED, "-1") : mapKey;
-    if (map && ![...select.options].some(({ value }) => value === listedKey)) {
-      select.prepend(new Option(map.title, listedKey));
-    }
-    select.value = listedKey;
-    getElement("shuffle").hidden = !isMaze;
+    updateMapMenu(this.setup.maps, mapKey);
+    getElement("shuffle").hidden = !isMazeKey(mapKey);
     const canUndo = scene && this.editor.undoStack.length;
     setDisabledReason(getElement("undo"), canUndo ? "" : "There is no edit to undo on this map.");
     setDisabledReason(getElement("clear"), scene?.strokes.length ? "" : "Nothing is painted on this map.");
@@ -213,15 +220,11 @@ class LivePage {
   #saveState(isNewEntry) {
     const { map, scene, panes, camera } = this.viewer;
     if (!scene) return;
-    const state = {
-      mapKey: this.#mapKey,
-      fileName: isUploadKey(this.#mapKey) ? map.title : null,
-      planners: panes.map(getPlanner),
-      ...scene,
-      view: [camera.row, camera.column, camera.span],
-    };
-    this.#savedStates.set(this.#mapKey, state);
-    writeUrlState(state, isNewEntry);
+    const { undoStack, redoStack } = this.editor;
+    const [mapKey, view] = [this.#mapKey, [camera.row, camera.column, camera.span]];
+    const fileName = isUploadKey(mapKey) ? map.title : null;
+    saveMapState(mapKey, { title: map.title, view, scene, undoStack, redoStack });
+    writeUrlState({ mapKey, fileName, planners: panes.map(getPlanner), ...scene, view }, isNewEntry);
   }
 
   async #downloadExport(pane, format) {

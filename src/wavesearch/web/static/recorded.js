@@ -7,10 +7,11 @@ import { Viewer } from "./viewer.js";
 async function playRecording() {
   document.body.classList.add("is-recorded");
   const recording = await inflateBytes(getElement("recording").textContent);
-  const { legend, map, messages } = JSON.parse(new TextDecoder().decode(recording));
+  const { legend, map, messages, strokes } = JSON.parse(new TextDecoder().decode(recording));
   const [{ start, goal }] = messages;
   const viewer = new Viewer(legend);
-  viewer.setMap(map, await MapRaster.fromMessage(map.raster, legend), { start, goal, strokes: [] });
+  viewer.setMap(map, await MapRaster.fromMessage(map.raster, legend), { start, goal, strokes });
+  getElement("painted-entry").hidden = strokes.every(({ erases }) => erases);
   getElement("tagline").textContent = `A recorded search: ${map.title}`;
   await viewer.addPane().playSearch(messages);
   viewer.applyZoom("fit");

@@ -12,19 +12,20 @@ export class Renderer {
     this.colours = viewer.legend.colours;
   }
 
-  drawFrame(trace) {
+  drawFrame(playback) {
+    const trace = playback.displayedTrace;
     const { mapRaster, scene, pointedCell, editor } = this.viewer;
     this.#resetContext();
     if (!scene) return;
     this.#drawRaster(mapRaster);
     // Strokes appear at once as lines. The trace then covers them with the server's cells.
     for (const stroke of scene.strokes) this.#drawStroke(stroke);
-    if (trace) this.#drawTrace(trace);
+    if (trace) this.#drawTrace(trace, playback);
     if (editor?.stroke) this.#drawStroke(editor.stroke);
     if (pointedCell) this.#drawPointedCell(pointedCell, trace);
     for (const name of ["start", "goal"]) {
       const isDragged = editor?.draggedEndpoint?.name === name;
-      this.#drawMarker(isDragged ? editor.draggedEndpoint.cell : (trace?.header ?? scene)[name], name);
+      this.#drawMarker(isDragged ? editor.draggedEndpoint.cell : this.viewer.getMarkerCell(name), name);
     }
     this.#drawScaleBar();
   }
@@ -46,8 +47,8 @@ export class Renderer {
     context.lineCap = context.lineJoin = "round";
   }
 
-  #drawTrace(trace) {
-    const { header, result, currentPass, isAtResult } = trace;
+  #drawTrace(trace, { result, isAtResult }) {
+    const { header, currentPass } = trace;
     if (trace.paintedRaster) this.#drawRaster(trace.paintedRaster);
     this.#drawRaster(trace, trace.getCanvas());
     if (this.scale >= MIN_ARROW_SCALE) this.#drawParentArrows(trace);

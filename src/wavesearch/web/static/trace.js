@@ -7,7 +7,6 @@ export class Trace extends Raster {
   passes = [];
   phases = []; // each sequence of passes that wrote the same state: { state, firstIndex }
   position = 0; // the number of passes that are applied to the scratchpad
-  result = null; // the "end" message
   #dirtyRange = [Infinity, 0]; // the cell indices that changed since the last getCanvas()
 
   static async fromMessage(header, legend) {
@@ -47,11 +46,6 @@ export class Trace extends Raster {
 
   get isAtLastPass() {
     return this.position === this.passes.length;
-  }
-
-  /** Whether the rollout has ended, and playback has reached its last pass. */
-  get isAtResult() {
-    return Boolean(this.result) && this.isAtLastPass;
   }
 
   seek(position) {

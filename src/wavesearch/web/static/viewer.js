@@ -71,17 +71,30 @@ export class Viewer extends EventTarget {
     this.requestRedraw();
   }
 
+  /** Returns the cell of the "start" or "goal" marker. A search moves it off an obstacle. */
+  getMarkerCell(name) {
+    return (this.#traces[0]?.header ?? this.scene)[name];
+  }
+
   togglePlayback() {
-    const shouldPlay = !this.panes.some((pane) => pane.isPlaying);
-    for (const pane of this.panes) pane.togglePlayback(shouldPlay);
+    const shouldPlay = !this.#isPlaying;
+    for (const { playback } of this.panes) playback.setPlaying(shouldPlay);
   }
 
   requestRedraw() {
     this.#frameRequest ??= requestAnimationFrame((timeMs) => this.#drawFrame(timeMs));
   }
 
+  get #traces() {
+    return this.panes.flatMap(({ playback }) => playback.trace ?? []);
+  }
+
+  get #isPlaying() {
+    return this.panes.some(({ playback }) => playback.isPlaying);
+  }
+
   #getRouteCells() {
-    const results = this.panes.flatMap(({ trace }) => trace?.result ?? []);
+    const results = this.panes.flatMap(({ playback }) => playback.result ?? []);
     const cells = results.flatMap(({ path, exact_path }) => [...path, ...exact_path]);
     return [this.scene.start, this.scene.goal, ...cells];
   }
@@ -90,14 +103,12 @@ export class Viewer extends EventTarget {
     const elapsedS = Math.min((timeMs - (this.#lastFrameMs ?? timeMs)) / 1000, MAX_FRAME_S);
     const speed = Number(getElement("speed").value);
     for (const pane of this.panes) {
-      pane.advancePlayback(elapsedS, speed);
+      pane.playback.advance(elapsedS, speed);
       pane.drawFrame();
     }
-    const traces = this.panes.flatMap(({ trace }) => trace ?? []);
-    if (traces.length) filterLegend(traces.map(({ header }) => header.scratchpad_type));
-    const isPlaying = this.panes.some((pane) => pane.isPlaying);
+    if (this.#traces.length) filterLegend(this.#traces.map(({ header }) => header.scratchpad_type));
     this.#frameRequest = null;
-    this.#lastFrameMs = isPlaying ? timeMs : null;
-    if (isPlaying) this.requestRedraw();
+    this.#lastFrameMs = this.#isPlaying ? timeMs : null;
+    if (this.#isPlaying) this.requestRedraw();
   }
 }
