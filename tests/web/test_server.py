@@ -6,7 +6,6 @@ import re
 import shutil
 import socket
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -317,7 +316,7 @@ def test_upload_error_names_no_server_path_and_no_option_of_the_library(client):
     ]:
         _, detail = get_error(upload_file(client, name, content))
         assert expected_text in detail
-        assert not re.search(rf"{re.escape(tempfile.gettempdir())}|\bcrs\b|YAML|Map\.|`", detail)
+        assert not re.search(r"/town|\bcrs\b|YAML|Map\.|`", detail)
 
 
 def test_uploaded_json_keeps_an_epsg_code_and_drops_references_to_files(client):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import re
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from wavesearch.config import suggest_name
 from wavesearch.errors import InputError
-from wavesearch.files import write_atomically
+from wavesearch.files import create_temporary_directory, write_atomically
 from wavesearch.render.gif import write_search_gif
 from wavesearch.routing.export import (
     RouteFeature,
@@ -81,7 +80,7 @@ def _render_gif(search: SceneSearch, outcome: Outcome) -> bytes:
     scene, query = search.scene, outcome.route.query
     painted_walls = scene.find_painted_walls(query.grid_map, scene.locate_crop(query.grid_map))
     steps = search.repeat_rollout(query)
-    with tempfile.TemporaryDirectory() as directory:
+    with create_temporary_directory() as directory:
         path = Path(directory, "search.gif")
         write_search_gif(path, *query, steps, painted_walls=painted_walls, verdict=outcome.verdict)
         return path.read_bytes()

@@ -11,26 +11,25 @@ import gzip
 import json
 import os
 import re
-import tempfile
 import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from PIL import PngImagePlugin
-
 from wavesearch.errors import InputError, MapError
+from wavesearch.files import create_temporary_directory
 from wavesearch.maps.grid_map import Map
-from wavesearch.maps.load import MapOptions, MapSource
+from wavesearch.maps.images import open_image
+from wavesearch.maps.load import IMAGE_SUFFIXES, MapOptions, MapSource
 from wavesearch.maps.masks import NoFreeCellsError
 from wavesearch.web.scene import Limits
 
 UPLOAD_SUFFIXES = (
     *(".osm", ".pbf", ".osm.gz", ".osm.bz2", ".geojson", ".json"),
-    *(".tif", ".tiff", ".png", ".npy", ".map"),
+    *(".tif", ".tiff", *IMAGE_SUFFIXES, ".npy", ".map"),
 )
 _CROP_HINT = "Crop it with `wavesearch serve FILE --bbox W,S,E,N`, or use a smaller file."
-_PNG_HINT = "Black pixels block and white ones are free. For the reverse, invert the image."
+_INVERT_HINT = "For the reverse, invert the image."
 # The readers advise options that an upload cannot set. A clause that matches a pattern is
 # replaced by its hint.
 _OPTION_HINTS = {
@@ -40,7 +39,7 @@ _OPTION_HINTS = {
     r"\b(a|another|Give a smaller) bbox\b": _CROP_HINT,
     r"from_mask|YAML|`values": "Save it with one value for obstacles and one for free cells.",
     r"\bdistrict\b": "Rename or remove that band.",
-    r"\bblocks to\b|\bcell_m\b": "",
+    r"\bblocks to\b": _INVERT_HINT,
 }
 _GEOJSON_KEYS = {"FeatureCollection": ("features",), "Feature": ("geometry", "properties")}
 _CRS_CODE = re.compile(r"(urn:ogc:def:crs:)?(EPSG|OGC):[\w.:]+", re.IGNORECASE)
@@ -57,18 +56,19 @@ def read_upload(name: str, content: bytes, limits: Limits) -> Map:
         )
     # The readers' errors name the file, so it keeps its name, less any special characters.
     stem = re.sub(r"^\.|[^\w .()-]", "_", name[: -len(suffix)])[:_MAX_STEM_LENGTH] or "_"
-    with tempfile.TemporaryDirectory() as directory:
+    with create_temporary_directory() as directory:
         path = Path(directory, stem + suffix)
         path.write_bytes(sanitize_json(name, content) if suffix.endswith("json") else content)
         try:
             grid_map = _load_map(path, limits)
         except NoFreeCellsError as error:
-            raise MapError(f"{name} has no free cells. {_PNG_HINT}") from error
+            raise MapError(
+                f"{name} has no free cells. Black pixels block. {_INVERT_HINT}"
+            ) from error
         except InputError as error:
             message = str(error).replace(directory + os.sep, "")
             raise MapError(_replace_option_hints(message)) from error
-    warnings = grid_map.report.warnings
-    warnings[:] = [_PNG_HINT] if suffix == ".png" else map(_replace_option_hints, warnings)
+    grid_map.report.warnings[:] = map(_replace_option_hints, grid_map.report.warnings)
     return grid_map
 
 
@@ -79,7 +79,7 @@ def _replace_option_hints(message: str) -> str:
         next((hint for pattern, hint in _OPTION_HINTS.items() if re.search(pattern, text)), text)
         for text in clauses
     )
-    return " ".join([cause, *filter(None, dict.fromkeys(hints))])
+    return " ".join([cause, *dict.fromkeys(hints)])
 
 
 def _load_map(path: Path, limits: Limits) -> Map:
@@ -96,8 +96,8 @@ def _load_map(path: Path, limits: Limits) -> Map:
 def _validate_decompressed_size(path: Path, limits: Limits) -> None:
     max_bytes = limits.max_decompressed_bytes
     with suppress(OSError, EOFError, SyntaxError, zlib.error):  # the map reader reports these
-        if path.suffix == ".png":
-            with PngImagePlugin.PngImageFile(path) as image:
+        if path.suffix in IMAGE_SUFFIXES:
+            with open_image(path) as image:
                 limits.validate_map_size(image.height, image.width, "Use a smaller image.")
         elif path.suffix in (".gz", ".bz2"):
             with gzip.open(path) if path.suffix == ".gz" else bz2.open(path) as file:
