@@ -106,7 +106,7 @@ def find_deviations(
             planner, query, task.get("price_weight", teacher.PRICE_WEIGHT)
         )
     advance = run.config.size.get("band") or run.config.size["front_m"]
-    steps = list(planner.trace(*query))
+    steps = list(planner.trace(*query, ignore_prices=True))
     route = steps[-1].route
     assert route is not None
     return route, list(_check_steps(query, steps, MAX_ADVANCE * advance))
@@ -162,7 +162,8 @@ def _find_label_deviations(
         inputs.append((copy.deepcopy(scratchpad), state))
 
     deviations: list[Deviation] = []
-    for step in planner.with_overrides(lambda _: RolloutOverrides(record_input)).trace(*query):
+    recording_planner = planner.with_overrides(lambda _: RolloutOverrides(record_input))
+    for step in recording_planner.trace(*query, ignore_prices=True):
         if inputs:
             deviations += _compare_with_teacher(*inputs.pop(0), step, price_weight)
     assert step.route is not None

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wavesearch as ws
+from wavesearch.cli import main
 from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.routes.selection import select_route_set
 from wavesearch.search.paths import _touches_obstacle
@@ -94,6 +95,70 @@ def test_planner_cannot_modify_scored_map(wall_map):
 
     assert ws.load_planner(erase_walls).route(wall_map, (4, 0), (4, 4)).status == "failed"
     assert wall_map.blocked.sum() == 4
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_retraced_path_is_judged_by_its_own_length(tmp_path, order):
+    np.savez(tmp_path / "row.npz", obstacles=np.zeros((1, 21)), endpoints=[[(0, 0), (0, 20)]])
+    routes = select_route_set(str(tmp_path / "row.npz"))
+    planner = ws.load_planner(lambda _, start, goal: [start, (0, 10), start, goal][::order])
+    (score,) = evaluate(planner, routes).records
+    assert (score.failures["strict"], score.length_m, score.cost_ratio) == ("too_long", 40, 2)
+    route = planner.route(*routes.get_query(0))
+    assert (route.length_m, route.pixels[0].tolist()) == (40, [0, 0])
+
+
+def test_path_that_enters_obstacle_and_returns_is_not_found(wall_map):
+    points = [(0, 0), (0, 2), (1, 2), (0, 2), (0, 4)]
+    route = ws.load_planner(lambda *_: points).route(wall_map, (0, 0), (0, 4))
+    assert (route.status, "crosses an obstacle" in route.reason) == ("failed", True)
+
+
+NOISY_SOURCE = """import os, sys
+
+print("importing")
+
+
+def plan_route(grid_map, start, goal):
+    print("planning")
+    os.write(1, b"from a library")
+    return [start, goal]
+
+
+def stop(grid_map, start, goal):
+    sys.exit(0)
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"eval {{}} {ROUTE_OPTIONS}",
+        f"compare {{}} {ROUTE_OPTIONS}",
+        "gif {} --district maze-untrained --window 48",
+        "route open.npy --from 0,0 --to 2,2 --planner {}",
+    ],
+    ids=lambda command: command.split()[0],
+)
+def test_print_and_exit_corrupt_neither_json_nor_exit_code(tmp_path, monkeypatch, capfd, command):
+    def run_command(name):
+        with pytest.raises(SystemExit) as stop:
+            main([*command.format(f"noisy.py:{name}").split(), "--json"])
+        return stop.value.code, *capfd.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    Path("noisy.py").write_text(NOISY_SOURCE)
+    np.save("open.npy", np.zeros((3, 3), bool))
+    _, stdout, stderr = run_command("plan_route")
+    assert json.loads(stdout)
+    assert all(text in stderr for text in ("importing", "planning", "from a library"))
+    exit_code, stdout, stderr = run_command("stop")
+    assert (exit_code, stdout, "stop failed at line 13: SystemExit" in stderr) == (2, "", True)
+
+
+def test_planner_keeps_stdout_of_library_user(wall_map, capsys):
+    ws.load_planner(lambda *_: print("planning")).route(wall_map, (0, 0), (0, 4))
+    assert capsys.readouterr().out == "planning\n"
 
 
 def test_only_none_claims_no_route():

@@ -23,7 +23,7 @@ def create_blocks() -> dict[str, str]:
         },
         "headline": format_table(_create_headline_rows(cities)),
         "iterating": format_table(_create_length_rows(cities)),
-        "division": f"{format_table(_create_size_rows(division))}\n\n"
+        "division": f"{format_table(views.create_map_size_rows(division))}\n\n"
         + views.format_caption(division),
         "ablations": views.format_results_table(Comparison.read(RECORDS / "ablations")),
         "as-published": format_table(create_published_rows()),
@@ -56,12 +56,3 @@ def _create_length_rows(cities: dict[str, Comparison]) -> Rows:
                 }
             )
     return list(rows.values())
-
-
-def _create_size_rows(comparison: Comparison) -> Rows:
-    _, groups = views.group_routes(comparison)
-    return [
-        {f"Solved of {len(groups[0][1])}, by maze size": entry.name}
-        | {f"{size:g}": entry.compute_success_rate(indices).solved for size, indices in groups}
-        for entry in comparison.entries
-    ]

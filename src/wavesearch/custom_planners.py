@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -118,7 +119,7 @@ def _call_user_code[T](function: Callable[[], T], name: str, file: Path | None) 
         return function()
     except (QueryTooLargeError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"The planner {name} {describe_failure(error, file)}.") from error
 
 
@@ -141,7 +142,8 @@ def _to_output(result: object, query: Query, label: str) -> PlannerOutput:
         )
     if np.abs(np.diff(points, axis=0)).max(axis=1).sum() > MAX_PATH_CELLS:
         raise InputError(f"{label} is longer than the limit of {MAX_PATH_CELLS:,} cells.")
-    return create_path_output(rasterize_polyline(points, blocked), blocked.shape)
+    path = rasterize_polyline(points, blocked)
+    return replace(create_path_output(path, blocked.shape), path=path)
 
 
 def _parse_points(path: Any, label: str) -> Int64Array:

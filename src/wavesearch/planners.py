@@ -15,6 +15,7 @@ from wavesearch.registry import MODEL_SPECS, ModelSpec, get_model_spec
 from wavesearch.runs.hub import HubName
 from wavesearch.runs.run import RUN_FILES, WEIGHTS_FILE, Run, find_run
 from wavesearch.search.planner import Planner
+from wavesearch.streams import isolate_user_code
 
 if TYPE_CHECKING:
     import torch
@@ -74,6 +75,7 @@ class PlannerSource:
         """The footprints of the training districts, or None if they are unknown."""
         return (self.run.config.trained_on or None) if self.run else None
 
+    @isolate_user_code()
     def load(self, runtime: Runtime, trust_code: bool = False) -> Planner:
         """Return the planner, running on `runtime`."""
         planner: Planner

@@ -157,6 +157,18 @@ def test_saved_points_are_matched_by_route_number(routes, tmp_path, wavesearch):
     assert (exit_code, "(route 12)" in stderr) == (2, True)
 
 
+def test_saved_polyline_keeps_more_than_12_points(routes, tmp_path):
+    rows = [
+        {"route": index, "points": (2 * example.path[:, ::-1] + 1).tolist()}
+        for index, example in enumerate(routes)
+    ]
+    assert min(len(row["points"]) for row in rows) > 12
+    path = write_json_lines(tmp_path / "points.jsonl", rows)
+    assert evaluate(ws.load_planner(f"answers:{path}"), routes).solved.value == 1
+    with pytest.raises(InputError, match="Route 0 is repeated on line 2"):
+        ws.load_planner(f"answers:{write_json_lines(path, [rows[0], rows[0]])}")
+
+
 def test_vlm_unparseable_response_counts_as_failure(tiny_model, routes):
     report = evaluate(ws.load_planner(f"vlm:{tiny_model}"), routes[:2])
     assert report.failures("polyline") == {"unparseable": 2}

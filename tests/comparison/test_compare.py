@@ -3,6 +3,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -58,6 +59,58 @@ def test_length_table_has_each_bucket(entries):
     assert {(exact_row[bucket[0]][:4], flooding_row[bucket[0]][:2]) for bucket in buckets} == {
         ("100 ", "0 ")
     }
+
+
+def test_plot_has_bins_of_length_table(entries, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(views, "write_success_plot", lambda *arguments: calls.append(arguments))
+    views.write_plots(comparison := Comparison(entries), tmp_path)
+    curve = calls[0][3]["By length"]["exact (strict)"]
+    headers = list(views.create_length_rows(comparison)[0])[2:]
+    assert [f"{label}, n {rate.n}" for label, rate in curve] == headers
+
+
+def save_priced_routes(direct_price):
+    """Row 0 joins the endpoints directly. The cheapest path enters row 1, at a price of 1."""
+    prices = np.ones((2, 2, 41))
+    prices[:, 0, 1:-1] = np.reshape(direct_price, (2, 1))
+    endpoints = [[(0, 0), (0, 40)]] * 2
+    np.savez("priced.npz", obstacles=np.zeros_like(prices), prices=prices, endpoints=endpoints)
+
+
+def test_planner_that_ignores_prices_is_solved_but_not_near_optimal(wavesearch):
+    save_priced_routes([1.0, 1.2])
+    exit_code, stdout, _ = wavesearch("compare exact straight --district priced.npz --json")
+    straight = json.loads(stdout)["planners"][1]
+    near_optimal = straight["rules"]["near_optimal"]
+    assert (exit_code, straight["solved"]["solved"], near_optimal["solved"]) == (0, 2, 1)
+    assert near_optimal["failures"] == {"too_expensive": 1}
+    mean = ((39 * 1.2 + 1) / (38 + 2 * 2**0.5) - 1) / 2
+    assert straight["against_first"]["cost_difference"] == {
+        "value": pytest.approx(mean, abs=1e-4),
+        "interval": pytest.approx([mean - 12.706 * mean, mean + 12.706 * mean], abs=1e-3),
+        "n": 2,
+    }
+    assert re.search(r"straight +\| 50.0 \(.*\| \+0.0854 \(", wavesearch("compare comparison")[1])
+    record = Comparison.read(Path("comparison")).entries[1].report.to_json()
+    del record["rules"]["near_optimal"], record["records"]["near_optimal"]
+    assert EvaluationRecord.from_json(record, "old").compute_near_optimal_rate().value == 0.5
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [("source", "content of the source (town.npy) differs"), ("key", "town.npy is unchanged")],
+)
+def test_changed_raster_is_named_as_cause(wavesearch, change, message):
+    np.save("town.npy", blocked := np.eye(20, dtype=bool))
+    Path("town.toml").write_text(district := 'format = 1\nsource = "town.npy"\n')
+    assert wavesearch("compare exact --district town.toml --pairs anywhere --n 2")[0] == 0
+    if change == "source":
+        np.save("town.npy", blocked[::-1])
+    else:
+        Path("town.toml").write_text(f"{district}clearance_price = 1\n")
+    exit_code, _, stderr = wavesearch("compare comparison straight")
+    assert (exit_code, "different rasters" in stderr, message in stderr) == (2, True, True)
 
 
 def test_old_record_is_not_ranked_against_new_one_if_its_rule_changed(entries):

@@ -106,7 +106,9 @@ def test_tidy_rule_rejects_line_through_thin_wall_that_version_1_accepted():
     drawing = draw_wide_line([(10, column) for column in range(2, 43)], blocked.shape)
     score = score_drawing(example, drawing, COARSE_PLANNER)
     assert score.status == "failed"
-    assert score.failures == {"tidy": "no_chain", "cell": None, "polyline": "no_chain"}
+    assert score.failures == {"cell": None} | dict.fromkeys(
+        ["tidy", "polyline", "near_optimal"], "no_chain"
+    )
     assert score_drawing(example, drawing, COARSE_PLANNER, rules_version=1).solved
 
 
@@ -117,6 +119,20 @@ def test_tidy_rule_accepts_found_route_whose_coarse_path_hits_obstacle():
     score = score_drawing(example, draw_wide_line(example.path, blocked.shape), COARSE_PLANNER)
     assert score.status == "found"
     assert (score.failures["tidy"], score.failures["cell"]) == (None, "hits_obstacle")
+
+
+@pytest.mark.parametrize(("line_price", "expected"), [(1.05, None), (1.06, "too_expensive")])
+def test_near_optimal_rule_allows_5_percent_more_cost(line, line_price, expected):
+    example = create_example(np.zeros((30, 45)), (10, 2), (10, 42))
+    example.query.grid_map.price[10] = line_price  # after the optimum of 40 was computed
+    for score in score_drawing(example, line), score_polyline(example, [(10, 2), (10, 42)]):
+        assert (score.solved, score.failures["near_optimal"]) == (True, expected)
+
+
+def test_polyline_that_retraces_pays_for_each_leg(example):
+    score = score_polyline(example, [(10, 2), (10, 6), (10, 4), (10, 42)])
+    assert (score.solved, score.length_m) == (True, 44)
+    assert score.failures["near_optimal"] == "too_expensive"
 
 
 def test_cost_of_wide_line_is_that_of_its_centre():
@@ -146,7 +162,7 @@ def test_cost_of_wide_line_is_that_of_its_centre():
 )
 def test_polyline_rule_matches_published_rule(example, points, expected):
     assert check_published_polyline_rule(example, points) == expected
-    assert score_polyline(example, points).failures == {"polyline": expected}
+    assert score_polyline(example, points).failures["polyline"] == expected
 
 
 def test_straight_planner_is_found_only_without_obstacle(example):

@@ -42,13 +42,16 @@ def maze_hard(request, tmp_path):
 )
 def test_maze_hard_metrics(maze_hard, points, expected):
     (score,) = evaluate(ws.load_planner(lambda *_: points), maze_hard).records
-    assert score.failures == dict(zip(["strict", "shortest", "exact_match"], expected, strict=True))
+    assert tuple(score.failures[rule] for rule in ["strict", "shortest", "exact_match"]) == expected
 
 
-def test_detour_within_strict_rule_is_not_shortest_path(tmp_path):
+@pytest.mark.parametrize(
+    "points", [[(0, 0), (1, 0), (1, 29), (0, 29)], [(0, 0), (0, 1), (0, 0), (0, 29)]]
+)
+def test_detour_within_strict_rule_is_not_shortest_path(tmp_path, points):
     question, answer = (("S" + cell * 28 + "G").ljust(900) for cell in " o")
     (path := tmp_path / "test.csv").write_text(f"question,answer\n{question},{answer}\n")
-    planner = ws.load_planner(lambda *_: [(0, 0), (1, 0), (1, 29), (0, 29)])
+    planner = ws.load_planner(lambda *_: points)
     (score,) = evaluate(planner, select_route_set(str(path))).records
     assert (score.solved, score.failures["shortest"]) == (True, "too_long")
 

@@ -14,6 +14,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from wavesearch.errors import InputError
+from wavesearch.streams import reserve_stdout
 
 EXIT_INVALID_INPUT = 2
 EXIT_UNEXPECTED_ERROR = 3
@@ -99,7 +100,8 @@ def _run_app(app: typer.Typer, arguments: list[str] | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cp1252 has no "≥", for example
     try:
-        app(arguments)
+        with reserve_stdout():
+            app(arguments)
     except (InputError, OSError) as error:
         _exit_with_error(str(error), EXIT_INVALID_INPUT)
     except Exception as error:

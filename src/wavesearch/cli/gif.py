@@ -125,7 +125,8 @@ def gif(
     query = get_query_by_id(routes, route_id)
     planner = planner.bind_routes([(route_id, query)])
 
-    steps: Iterable[Step] = chain(planner.get_initial_steps(query), planner.trace(*query))
+    trace = planner.trace(*query, ignore_prices=True)  # as in `eval`, whose route this is
+    steps: Iterable[Step] = chain(planner.get_initial_steps(query), trace)
     if cleanup_run:
         cleanup_runtime = Runtime(engine, device, threads, planner.window_size)
         cleanup_planner = resolve_planner(cleanup_run).load(cleanup_runtime, trust_code)

@@ -15,11 +15,10 @@ from wavesearch.comparison.results import (
     Comparison,
     ComparisonEntry,
     PlannerMetadata,
-    describe_route_set,
     validate_same_routes,
 )
 from wavesearch.errors import InputError
-from wavesearch.evaluation.evaluate import evaluate
+from wavesearch.evaluation.evaluate import describe_route_set, evaluate
 from wavesearch.evaluation.record import EvaluationMode
 from wavesearch.files import expand_user_path
 from wavesearch.networks.runtime import Runtime
@@ -79,9 +78,8 @@ def compare_planners(
             for name, source in {name: resolve_planner(name) for name in planner_names}.items()
         }
         routes = _select_routes([candidate.planner for candidate in candidates.values()], options)
-        description = describe_route_set(routes.name, len(routes), routes.seed)
         for entry in saved_entries:
-            validate_same_routes(entry, routes.fingerprint, f"{planner_names[0]} has {description}")
+            validate_same_routes(entry, planner_names[0], describe_route_set(routes))
         for name, candidate in candidates.items():
             entries[name] = [evaluate_candidate(candidate, routes, on_cpu=runtime.device == "cpu")]
     return Comparison([entry for name in dict.fromkeys(names) for entry in entries[name]])

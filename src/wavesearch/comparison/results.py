@@ -6,6 +6,7 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -21,11 +22,12 @@ from wavesearch.evaluation.record import (
     create_record_error,
     read_record_data,
 )
-from wavesearch.evaluation.statistics import PairedDifference, SuccessRate
+from wavesearch.evaluation.statistics import MeanDifference, PairedDifference, SuccessRate
 from wavesearch.files import FORMAT_VERSION, check_format_version, compute_digest, write_text
 from wavesearch.runs.run import CONFIG_FILE, Run, find_training_stages
 
 COMPARISON_FILE = "comparison.json"
+_MAX_MAP_SIZE_COUNT = 12
 
 
 class PlannerMetadata(BaseConfig):
@@ -84,13 +86,24 @@ class ComparisonEntry(BaseConfig):
 
         It is None if the rules' versions differ, and one of the two rules has changed since.
         """
-        records = self.report, other.report
-        is_same_version = self.report.rules_version == other.report.rules_version
-        if not (is_same_version or all(record.is_rule_current for record in records)):
+        if not self._is_comparable(other):
             return None
+        records = self.report, other.report
         selected = slice(None) if indices is None else list(indices)
         first, second = (np.array(record.get_outcomes())[selected].tolist() for record in records)
         return PairedDifference.from_outcomes(first, second)
+
+    def compute_cost_difference(self, other: ComparisonEntry) -> MeanDifference | None:
+        """Return this entry's cost ÷ optimum minus `other`'s, on the routes that both solved."""
+        first, second = (entry.report.get_solved_cost_ratios() for entry in (self, other))
+        differences = [first[index] - second[index] for index in first if index in second]
+        if not (differences and self._is_comparable(other)):
+            return None
+        return MeanDifference.from_differences(differences)
+
+    def _is_comparable(self, other: ComparisonEntry) -> bool:
+        is_same_version = self.report.rules_version == other.report.rules_version
+        return is_same_version or (self.report.is_rule_current and other.report.is_rule_current)
 
     def decode_tile(self, index: int) -> Image.Image:
         """Return the stored drawing of the route at `index`."""
@@ -125,9 +138,7 @@ class Comparison:
     def __post_init__(self) -> None:
         first, *others = self.entries
         for other in others:
-            routes = other.report.set
-            description = describe_route_set(routes.name, routes.n, routes.seed)
-            validate_same_routes(first, routes.fingerprint, f"{other.name} has {description}")
+            validate_same_routes(first, other.name, other.report.set)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -163,12 +174,20 @@ class Comparison:
                 groups.setdefault(key, {}).setdefault(entry.about.seed, entry)
         return [list(group.values()) for group in groups.values() if len(group) > 1]
 
-    def group_by_length(self, group_count: int) -> list[list[int]]:
-        """Return route indices in at most `group_count` groups of equal size, shortest first."""
-        lengths = enumerate(self.teacher_lengths_m)
+    def group_by_length(self) -> dict[str, list[int]]:
+        """Return the route indices of each length bucket that has routes, by its label."""
+        record, lengths = self.entries[0].report, enumerate(self.teacher_lengths_m)
         ordered = sorted((length, index) for index, length in lengths if length is not None)
-        groups = np.array_split([index for _, index in ordered], group_count)
-        return [group.tolist() for group in groups if len(group)]
+        indices = (index for _, index in ordered)
+        # A record stores each bucket's route count, but not each route's bucket.
+        buckets = summary.bands if (summary := record.rules.get(record.rule)) else {}
+        return {label: list(islice(indices, rate.n)) for label, rate in buckets.items() if rate}
+
+    def group_by_map_size(self) -> dict[int, list[int]]:
+        """Return the route indices of each map size, if there are a few different sizes."""
+        sizes = np.array(max(entry.sides for entry in self.entries))
+        groups = {int(size): np.flatnonzero(sizes == size).tolist() for size in np.unique(sizes)}
+        return groups if len(groups) <= _MAX_MAP_SIZE_COUNT else {}
 
     def save(self, path: Path) -> None:
         """Write the comparison to the file `path`, with one entry per line."""
@@ -176,19 +195,39 @@ class Comparison:
         write_text(path, f'{{"format":{FORMAT_VERSION},"entries":[\n{lines}\n]}}\n')
 
 
-def describe_route_set(name: str, route_count: int, seed: int) -> str:
-    return f"{name} (n {route_count}, seed {seed})"
-
-
-def validate_same_routes(entry: ComparisonEntry, fingerprint: str, other_description: str) -> None:
-    """Raise InputError, with `other_description`, unless `entry`'s routes have `fingerprint`."""
+def validate_same_routes(entry: ComparisonEntry, other_name: str, other: RouteSetMetadata) -> None:
+    """Raise InputError, which names the cause, unless `entry` has the routes `other`."""
     routes = entry.report.set
-    if routes.fingerprint != fingerprint:
+    if routes.fingerprint == other.fingerprint:
+        return
+    description, other_description = (
+        f"{metadata.name} (n {metadata.n}, seed {metadata.seed})" for metadata in (routes, other)
+    )
+    if description != other_description:
         raise InputError(
-            f"The routes differ: {entry.name} has "
-            f"{describe_route_set(routes.name, routes.n, routes.seed)}, and {other_description}. "
-            "Score both on the same map, with the same --district, --window, --n and --seed."
+            f"The routes differ: {entry.name} has {description}, and {other_name} has "
+            f"{other_description}. Score both on the same map, with the same --district, --pairs, "
+            "--split, --window, --obstacles, --n and --seed."
         )
+    raise InputError(
+        f"The routes differ: {entry.name} and {other_name} both have {description}, but on "
+        f"different rasters: {_describe_raster_change(routes, other)}. Score both again on the "
+        "present map."
+    )
+
+
+def _describe_raster_change(routes: RouteSetMetadata, other: RouteSetMetadata) -> str:
+    if routes.obstacles != other.obstacles:
+        return f"the obstacle rules are {routes.obstacles!r} and {other.obstacles!r}"
+    if routes.source_digest != other.source_digest:
+        names = " and ".join(map(str, dict.fromkeys([routes.source, other.source])))
+        return f"the content of the source ({names}) differs"
+    if routes.source is None:
+        return "the route file has changed, or another version of wavesearch generated the mazes"
+    return (
+        f"{routes.source} is unchanged, so a layer file or a key of the district (such as "
+        "clearance_price, bbox or held_out) has changed, or another version of wavesearch built it"
+    )
 
 
 def _compute_recipe_digest(stages: Sequence[Run]) -> str:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean, median, stdev
+from statistics import fmean, stdev
 from typing import Any
 
 from wavesearch.comparison.results import Comparison, ComparisonEntry
-from wavesearch.render.plots import Tile, write_contact_sheet, write_success_plot
+from wavesearch.render.plots import SuccessCurve, Tile, write_contact_sheet, write_success_plot
 from wavesearch.render.tables import escape_markdown, format_table
 
 SUCCESS_PLOT_FILE, CONTACT_SHEET_FILE = "solved.png", "routes.png"
-_MAX_CURVE_POINTS, _MIN_ROUTES_PER_POINT = 6, 10
 
 type Row = dict[str, object]
 
@@ -23,7 +23,9 @@ def format_comparison(comparison: Comparison) -> str:
     tables = [
         f"{format_results_table(comparison)} In brackets: 95 % intervals.",
         format_table(create_seed_rows(comparison)),
+        format_table(create_cost_rows(comparison)),
         format_table(create_length_rows(comparison)),
+        format_table(create_map_size_rows(comparison)),
         format_table(create_input_rows(comparison.entries)),
     ]
     return "\n\n".join(filter(None, tables))
@@ -106,21 +108,52 @@ def create_seed_rows(comparison: Comparison) -> list[Row]:
     ]
 
 
+def create_cost_rows(comparison: Comparison) -> list[Row]:
+    """Return one row per planner: the rule near_optimal, and the paired difference in cost."""
+    first = comparison.entries[0]
+    if not comparison.group_by_length():
+        return []
+    return [
+        {
+            "Planner": entry.name,
+            "near_optimal, %": (rate := entry.report.compute_near_optimal_rate())
+            and rate.format_percent_interval(),
+            "Cost ÷ optimum against the first, where both solve": (
+                "" if entry is first else entry.compute_cost_difference(first)
+            ),
+        }
+        for entry in comparison.entries
+    ]
+
+
 def create_length_rows(comparison: Comparison) -> list[Row]:
     """Return one row per planner of its success in each length bucket that has routes."""
-    rows: list[Row] = []
-    for entry in comparison.entries:
-        summary = entry.report.rules.get(entry.report.rule)
-        cells = {
-            f"{bucket}, n {stored.n:,}": stored.rate.format_percent_interval()
-            for bucket, stored in (summary.bands if summary else {}).items()
-            if stored
-        }
-        if cells:
-            rows.append(
-                {"Solved by length, %": entry.name, "Rule": entry.report.rule_label, **cells}
+    groups = comparison.group_by_length()
+    return [
+        {"Solved by length, %": entry.name, "Rule": entry.report.rule_label}
+        | {
+            f"{label}, n {len(indices):,}": (
+                entry.compute_success_rate(indices).format_percent_interval()
             )
-    return rows
+            for label, indices in groups.items()
+        }
+        for entry in comparison.entries
+        if groups
+    ]
+
+
+def create_map_size_rows(comparison: Comparison) -> list[Row]:
+    """Return one row per planner of its solved routes for each map size, if the sizes differ."""
+    groups = comparison.group_by_map_size()
+    return [
+        {"Solved by map size": entry.name}
+        | {
+            str(size): entry.compute_success_rate(indices).format_counts()
+            for size, indices in groups.items()
+        }
+        for entry in comparison.entries
+        if groups
+    ]
 
 
 def create_input_rows(entries: Sequence[ComparisonEntry]) -> list[Row]:
@@ -149,42 +182,41 @@ def summarize_comparison(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def group_routes(comparison: Comparison) -> tuple[str, list[tuple[float, list[int]]]]:
-    """Return the x label of the success plot, and each x value with its route indices."""
-    if map_sizes := max(entry.sides for entry in comparison.entries):
-        return "Side of the map, cells", [
-            (size, [index for index, map_size in enumerate(map_sizes) if map_size == size])
-            for size in sorted(set(map_sizes))
-        ]
-    lengths = comparison.teacher_lengths_m
-    group_count = min(max(len(lengths) // _MIN_ROUTES_PER_POINT, 1), _MAX_CURVE_POINTS)
-    return "Length of the teacher's route, m", [
-        (median(lengths[index] or 0 for index in indices), indices)
-        for indices in comparison.group_by_length(group_count)
-    ]
-
-
 def write_plots(comparison: Comparison, directory: Path, suffix: str = ".png") -> list[Path]:
     """Write the success plot and the contact sheet, where there is data; return their paths."""
     entries: dict[str, ComparisonEntry] = {}
     for number, entry in enumerate(comparison.entries, 1):
         entries[f"{entry.name} ({number})" if entry.name in entries else entry.name] = entry
     paths = []
-    x_label, groups = group_routes(comparison)
-    if groups:
-        curves = {
-            f"{name} ({entry.report.rule_label})": [
-                (x, entry.compute_success_rate(indices)) for x, indices in groups
-            ]
-            for name, entry in entries.items()
-        }
-        title = f"{comparison.route_set.name}, n {comparison.route_set.n}"
+    if comparison.group_by_length():
         paths.append((directory / SUCCESS_PLOT_FILE).with_suffix(suffix))
-        write_success_plot(paths[-1], title, [x_label], {"Each planner's primary rule": curves})
+        _write_success_curves(paths[-1], comparison, entries)
     if any(entry.tiles for entry in comparison.entries):
         paths.append((directory / CONTACT_SHEET_FILE).with_suffix(suffix))
         _write_drawings(paths[-1], entries, comparison.teacher_lengths_m)
     return paths
+
+
+def _write_success_curves(
+    path: Path, comparison: Comparison, entries: Mapping[str, ComparisonEntry]
+) -> None:
+    """Plot the same groups of routes as the tables by length and by map size."""
+
+    def create_curves(groups: Mapping[Any, list[int]]) -> dict[str, SuccessCurve]:
+        return {
+            f"{name} ({entry.report.rule_label})": [
+                (x, entry.compute_success_rate(indices)) for x, indices in groups.items()
+            ]
+            for name, entry in entries.items()
+        }
+
+    x_labels = ["Length of the teacher's route"]
+    panels = {"By length": create_curves(comparison.group_by_length())}
+    if size_groups := comparison.group_by_map_size():
+        x_labels.append("Side of the map, cells")
+        panels["By map size"] = create_curves(size_groups)
+    routes = comparison.route_set
+    write_success_plot(path, f"{routes.name}, n {routes.n}", x_labels, panels)
 
 
 def _write_drawings(
@@ -221,4 +253,5 @@ def _summarize_difference(entry: ComparisonEntry, first: ComparisonEntry) -> dic
         "lost": difference.lost,
         "difference": difference.value,
         "interval": difference.interval,
+        "cost_difference": (cost := entry.compute_cost_difference(first)) and asdict(cost),
     }

@@ -23,6 +23,7 @@ from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import LoopedPlanner, RolloutOverrides
 from wavesearch.search.route import PlannerOutput
+from wavesearch.streams import isolate_user_code
 
 type TeacherForcing = Callable[[RouteExample], RolloutOverrides[Any]]
 
@@ -31,6 +32,7 @@ _MAX_CHUNK_CELLS = 2**24
 _MAX_CHUNK_ROUTES = 512
 
 
+@isolate_user_code()
 def evaluate(
     planner: Planner,
     routes: RouteSet,
@@ -104,7 +106,7 @@ def evaluate(
     return Report(
         planner=planner.name,
         mode=mode,
-        routes=_describe_route_set(routes, scores),
+        routes=describe_route_set(routes, scores),
         records=scores,
         route_ids=list(routes.route_ids),
         seconds=seconds,
@@ -174,7 +176,8 @@ def _iterate_chunks(routes: RouteSet) -> Iterator[list[RouteExample]]:
         yield [routes[index] for index in range(len(routes))[first : first + chunk_size]]
 
 
-def _describe_route_set(routes: RouteSet, scores: Sequence[RouteScore]) -> RouteSetMetadata:
+def describe_route_set(routes: RouteSet, scores: Sequence[RouteScore] = ()) -> RouteSetMetadata:
+    """Return what a record stores about `routes`. The detour strata count only `scores`."""
     footprint = routes.footprint
     strata = Counter(bisect(DETOUR_EDGES, score.detour) for score in scores if score.detour > 0)
     return RouteSetMetadata.model_validate(

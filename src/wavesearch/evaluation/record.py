@@ -27,7 +27,9 @@ type EvaluationMode = Literal[
 ]
 
 BENCHMARK_RULES = ("shortest", "exact_match")  # stored only for the maze benchmarks
-RULES = ("strict", "tidy", *BENCHMARK_RULES, "cell", "polyline", "no_route")
+RULES = ("strict", "tidy", *BENCHMARK_RULES, "cell", "polyline", "near_optimal", "no_route")
+MAX_COST_RATIO = 1.05  # × the optimal cost, under near_optimal
+RATIO_DECIMALS = 5  # as stored
 # Version 1 of the tidy and polyline rules accepted some routes through obstacles.
 RULES_VERSION = 2
 _LAST_CHANGED_IN_VERSION = {"tidy": 2, "polyline": 2}
@@ -35,6 +37,11 @@ SOLVED, NOT_APPLICABLE = "", "n/a"  # in a rule's column; any other value is a f
 
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
 _Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def is_near_optimal(cost_ratio: float) -> bool:
+    """Return whether a solved route with `cost_ratio` passes the rule near_optimal."""
+    return round(cost_ratio, RATIO_DECIMALS) <= MAX_COST_RATIO
 
 
 class _RecordModel(pydantic.BaseModel):
@@ -116,6 +123,7 @@ class RouteColumns(_RecordModel):
     exact_match: list[str] | None = None
     cell: list[str] | None = None
     polyline: list[str] | None = None
+    near_optimal: list[str] | None = None
     no_route: list[str] | None = None
 
 
@@ -197,6 +205,27 @@ class EvaluationRecord(_RecordModel):
     def get_outcomes(self) -> list[bool]:
         """Return whether each route is solved under its primary rule."""
         return [failure == SOLVED for failure in self.get_failures()]
+
+    def get_solved_cost_ratios(self) -> dict[int, float]:
+        """Return the cost ÷ optimum of each solved route that has one, by its index."""
+        ratios = self.records.cost_ratio if self.drawn_cost_ratio else None
+        return {
+            index: ratio
+            for index, (ratio, is_solved) in enumerate(
+                zip(ratios or (), self.get_outcomes(), strict=False)
+            )
+            if is_solved and ratio is not None
+        }
+
+    def compute_near_optimal_rate(self) -> SuccessRate | None:
+        """Return the rate under near_optimal, also if this record predates that rule."""
+        if summary := self.rules.get("near_optimal"):
+            return summary.rate
+        primary = self.rules.get(self.rule)
+        if not primary or self.rule == "no_route" or self.cost_ratio != self.drawn_cost_ratio:
+            return None
+        ratios = self.get_solved_cost_ratios().values()
+        return SuccessRate(sum(map(is_near_optimal, ratios)), primary.n)
 
     def summarize(self) -> dict[str, Any]:
         """Return the record as JSON, without the per-route columns."""

@@ -18,6 +18,7 @@ from tabulate import tabulate
 from wavesearch.evaluation.record import (
     BENCHMARK_RULES,
     NOT_APPLICABLE,
+    RATIO_DECIMALS,
     RULES,
     RULES_VERSION,
     SOLVED,
@@ -39,7 +40,13 @@ _MODE_DESCRIPTIONS = {
     "free-from-pass": "STARTED on the teacher's scratchpad at pass {start_pass}",
     "scheduled-from-pass": "SCHEDULED and STARTED on the teacher's scratchpad at pass {start_pass}",
 }
-_COLUMN_DECIMALS = {"detour": 3, "teacher_m": 2, "length_m": 2, "cost_ratio": 5, "listed_ratio": 5}
+_COLUMN_DECIMALS = {
+    "detour": 3,
+    "teacher_m": 2,
+    "length_m": 2,
+    "cost_ratio": RATIO_DECIMALS,
+    "listed_ratio": RATIO_DECIMALS,
+}
 _MAX_LISTED_ROUTES = 12
 
 

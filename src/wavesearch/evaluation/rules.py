@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wavesearch.arrays import Float64Array, Int64Array, Mask
+from wavesearch.evaluation.record import is_near_optimal
 from wavesearch.routes.sets import RouteExample
 from wavesearch.search.cells import CELL_SIZE, downsample_mask, draw_coarse_path
 from wavesearch.search.dijkstra import run_dijkstra
-from wavesearch.search.paths import compute_path_length, leaves_map
+from wavesearch.search.paths import compute_path_length, is_path_walkable, leaves_map
 from wavesearch.search.query import Query
 from wavesearch.search.route import PlannerOutput, Route
 
@@ -40,6 +41,7 @@ class Failure(StrEnum):
     NO_PATH = "no_chain"
     HITS_OBSTACLE = "hits_obstacle"
     TOO_LONG = "too_long"
+    TOO_EXPENSIVE = "too_expensive"
     STRAY_CELLS = "stray_cells"
     UNPARSEABLE = "unparseable"
     WRONG_ENDPOINT = "wrong_end"
@@ -84,6 +86,11 @@ def check_no_route_rule(route: Route) -> Failure | None:
     return _check_termination(route.output) or Failure.NO_CLAIM
 
 
+def check_near_optimal_rule(primary_failure: Failure | None, cost_ratio: float) -> Failure | None:
+    """Check that a route is solved, and that its cost ÷ the optimum is at most 1.05."""
+    return primary_failure or (None if is_near_optimal(cost_ratio) else Failure.TOO_EXPENSIVE)
+
+
 def check_benchmark_rules(
     example: RouteExample, route: Route, strict_failure: Failure | None
 ) -> dict[str, Failure | None]:
@@ -93,7 +100,8 @@ def check_benchmark_rules(
     "exact_match": it is the path that the benchmark lists.
     """
     failure = strict_failure
-    if not failure and len(route.pixels) > len(example.path):
+    path = route.pixels if route.output.path is None else route.output.path
+    if not failure and len(path) > len(example.path):
         failure = Failure.TOO_LONG
     if not failure and np.count_nonzero(route.drawing) > len(route.pixels):
         failure = Failure.STRAY_CELLS
@@ -206,6 +214,10 @@ def _check_drawing(
         return failure
     if not len(path):
         return Failure.NO_PATH
+    if route.output.path is not None:  # its drawing hides a retraced leg, and cuts its corners
+        path = route.output.path
+        if not is_path_walkable(path, route.query.grid_map):
+            return Failure.HITS_OBSTACLE
     if failure := _check_length(example, compute_path_length(path)):
         return failure
     # With a walkable path, only the status's own area limit makes a route `failed`.

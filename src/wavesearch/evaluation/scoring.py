@@ -21,6 +21,7 @@ from wavesearch.search.paths import (
     compute_path_cost,
     compute_path_length,
     extract_path,
+    rasterize_polyline,
     simplify_path,
 )
 from wavesearch.search.planner import Planner
@@ -40,7 +41,7 @@ class RouteScore:
     detour: float
     teacher_m: float
     clean: bool | None = None
-    length_m: float = math.nan  # of the drawn line; of a wide line, its centre line
+    length_m: float = math.nan  # of the returned path or the drawn line; if wide, of its centre
     cost_ratio: float = math.nan  # that line's cost ÷ the optimum
     listed_ratio: float = math.nan  # that line's length ÷ the optimum in a scenario file
     passes: int = 0
@@ -79,24 +80,26 @@ def score_route(
         score = replace(
             score, failures={"strict": score.failures["strict"], **outcomes}, clean=None
         )
-    if route.status != "found":
+    if not len(example.path):
         return score
-    grid_map = example.query.grid_map
-    line = route.pixels if planner.line_width == 1 else _extract_centre_line(route, planner)
-    length_m = compute_path_length(line) * grid_map.cell_m
-    return replace(
-        score,
-        length_m=length_m,
-        cost_ratio=_compute_ratio(
-            compute_path_cost(line, grid_map) * grid_map.cell_m, example.cost
-        ),
-        listed_ratio=_compute_ratio(length_m, example.listed_m),
-    )
+    # A polyline that uses the margin of a published window is solved, but not found inside it.
+    if route.status == "found" or (score.solved and output.points is not None):
+        grid_map, line = example.query.grid_map, _get_measured_line(route, planner)
+        length_m = compute_path_length(line) * grid_map.cell_m
+        cost = compute_path_cost(line, grid_map) * grid_map.cell_m
+        score = replace(
+            score,
+            length_m=length_m,
+            cost_ratio=_compute_ratio(cost, example.cost),
+            listed_ratio=_compute_ratio(length_m, example.listed_m),
+        )
+    failure = rules.check_near_optimal_rule(score.failures[score.rule], score.cost_ratio)
+    return replace(score, failures={**score.failures, "near_optimal": failure})
 
 
 def score_rejected_route(example: RouteExample, planner: Planner) -> RouteScore:
     """Return the score of a query that `planner` rejected as too large: it fails every rule."""
-    applicable_rules = [_get_drawing_rule(planner), "cell", "polyline"]
+    applicable_rules = [_get_drawing_rule(planner), "cell", "polyline", "near_optimal"]
     if not len(example.path):
         return _create_score(example, "failed", {"no_route": Failure.EXCEEDS_WINDOW})
     failures = dict.fromkeys(applicable_rules, Failure.EXCEEDS_WINDOW)
@@ -183,6 +186,19 @@ def _crop_to_marks(
         replace(example, query=query, path=example.path - origin),
         replace(output, drawing=output.drawing[crop.region], marked_region=FULL_REGION),
     )
+
+
+def _get_measured_line(route: Route, planner: Planner) -> Int64Array:
+    """Return the (n, 2) cells whose length and cost count as the planner's own."""
+    output, (grid_map, start, goal) = route.output, route.query
+    if output.path is not None:
+        return output.path
+    if output.points is not None:
+        # Its drawing hides a retraced leg, and the rounded points hide a step around a corner.
+        vertices = np.floor(np.array([start, *output.points, goal]) + 0.5).astype(np.int64)
+        line = rasterize_polyline(vertices.clip(0, np.add(grid_map.shape, -1)), grid_map.blocked)
+        return max(route.pixels, line, key=compute_path_length)
+    return route.pixels if planner.line_width == 1 else _extract_centre_line(route, planner)
 
 
 def _extract_centre_line(route: Route, planner: Planner) -> Int64Array:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import NormalDist, fmean, stdev
 from typing import Any, Self
 
 Z_95 = NormalDist().inv_cdf(0.975)
@@ -121,3 +121,26 @@ class PairedDifference:
         """Return the difference and its interval in percentage points."""
         low, high = self.interval
         return f"{100 * self.value:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+@dataclass(frozen=True)
+class MeanDifference:
+    """The mean of `n` paired differences, with Student's 95 % interval if there are two or more."""
+
+    value: float
+    interval: tuple[float, float] | None
+    n: int
+
+    @classmethod
+    def from_differences(cls, differences: Sequence[float]) -> Self:
+        from scipy.special import stdtrit  # slow to import
+
+        mean, n = fmean(differences), len(differences)
+        if n < 2:
+            return cls(mean, None, n)
+        half_width = float(stdtrit(n - 1, 0.975)) * stdev(differences) / math.sqrt(n)
+        return cls(mean, (mean - half_width, mean + half_width), n)
+
+    def __str__(self) -> str:
+        interval = " ({:+.4f} to {:+.4f})".format(*self.interval) if self.interval else ""
+        return f"{self.value:+.4f}{interval}, n {self.n:,}"

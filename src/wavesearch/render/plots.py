@@ -25,7 +25,7 @@ _PERCENT_LIMITS = (-3, 103)
 _LINE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "k", "#56B4E9", "#999999")
 _LINE_STYLES = list(zip(_LINE_COLOURS, "os^Dv*PX", strict=True))
 
-type SuccessCurve = Sequence[tuple[float, SuccessRate]]
+type SuccessCurve = Sequence[tuple[float | str, SuccessRate]]  # x is a number or a label
 
 
 class Tile(NamedTuple):

@@ -7,16 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
 from wavesearch.arrays import Cell
 from wavesearch.errors import InputError, PointError, QueryTooLargeError
 from wavesearch.maps.grid_map import (
-    CLEARANCE_CELLS,
     Map,
     MapTooLargeError,
-    compute_clearance_prices,
 )
 from wavesearch.maps.layers import add_noise_price
 from wavesearch.maps.load import MapOptions, MapSource
@@ -32,6 +29,7 @@ from wavesearch.routing.expanding import (
 from wavesearch.routing.export import RouteFeature, create_feature
 from wavesearch.routing.pair_table import PairTable
 from wavesearch.search.planner import Planner
+from wavesearch.search.prices import has_custom_prices
 from wavesearch.search.query import Query
 from wavesearch.search.route import Route
 
@@ -126,7 +124,7 @@ class Router:
                     lambda bbox: self._prepare_map(file.load_crop(bbox)), file.get_extent()
                 )
             grid_map = file.load_whole()
-        if not self.planner.spec.uses_prices and _has_extra_prices(grid_map):
+        if not self.planner.spec.uses_prices and has_custom_prices(grid_map):
             self._require_prices(f"the price layer of {path.name}")
         return self._prepare_map(grid_map)
 
@@ -144,15 +142,6 @@ class Router:
             grid_map = add_noise_price(grid_map)
             self._has_noise |= bool(grid_map.classes["noise"].any())
         return grid_map
-
-
-def _has_extra_prices(grid_map: Map) -> bool:
-    """Return whether any free cell costs more than the clearance price, which networks learn."""
-    clearance_prices = compute_clearance_prices(grid_map.blocked, MapOptions.clearance_price)
-    is_expensive = (grid_map.price > clearance_prices + 1e-3) & ~grid_map.blocked
-    # Near its edges, a window keeps the prices of obstacles that lie outside it.
-    inner = np.s_[CLEARANCE_CELLS:-CLEARANCE_CELLS]
-    return bool(is_expensive[inner, inner].any())
 
 
 def _to_cell(grid_map: Map, coordinates: Coordinates) -> Cell:

@@ -91,9 +91,9 @@ class CustomCode:
         try:
             with extend_import_path(Path.cwd()):
                 module = import_file(self.file) if self.file else import_module(self.module)
-        except (ImportError, SyntaxError) as error:
+        except (ImportError, SyntaxError, SystemExit) as error:
             raise RunError(
-                f"Cannot import the {self.role} {self.module}: {error}. Put its file, and what "
+                f"Cannot import the {self.role} {self.module}: {error!r}. Put its file, and what "
                 "that imports, in the current directory, or install them."
             ) from error
         custom_class = getattr(module, self.class_name, None)
@@ -106,12 +106,12 @@ class CustomCode:
 
     @contextmanager
     def wrap_errors(self) -> Iterator[None]:
-        """Turn any error into a RunError that names the failing line of the file."""
+        """Turn any error or exit into a RunError that names the failing line of the file."""
         try:
             yield
         except (InputError, OSError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise RunError(
                 f"The {self.role} {self.module}:{self.class_name} "
                 f"{describe_failure(error, self.file)}. "
@@ -151,7 +151,7 @@ def import_file(file: Path) -> ModuleType:
     return module
 
 
-def describe_failure(error: Exception, file: Path | None) -> str:
+def describe_failure(error: BaseException, file: Path | None) -> str:
     """Return "failed at line N: …", for the last line of `file` in the traceback of `error`."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if Path(frame.filename) == file]

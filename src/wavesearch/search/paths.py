@@ -46,7 +46,7 @@ def compute_path_cost(path: Int64Array, grid_map: Map) -> float:
 
 
 def rasterize_polyline(points: Int64Array, blocked: Mask) -> Int64Array:
-    """Return the cells (m, 2), in no order, of the straight lines between the cells `points`.
+    """Return the cells (m, 2), in order, of the straight lines between the cells `points`.
 
     They hold a walkable path if no line touches an obstacle. Every cell lies on a line.
     """
@@ -69,7 +69,18 @@ def rasterize_polyline(points: Int64Array, blocked: Mask) -> Int64Array:
         np.where(moves_row_first, after, before),
         np.where(moves_row_first, before, after),
     )
-    return np.concatenate([points[:1], after, crossed[(side != 0) & blocked[*other.T]]])
+    is_included = np.stack([(side != 0) & blocked[*other.T], np.ones(len(after), bool)], axis=1)
+    return np.concatenate([points[:1], np.stack([crossed, after], axis=1)[is_included]])
+
+
+def is_path_walkable(path: Int64Array, grid_map: Map) -> bool:
+    """Return whether the adjacent cells `path` (n, 2) are free, and each move is allowed."""
+    (rows, columns), blocked = path.T, grid_map.blocked
+    if grid_map.connectivity == 4 and np.diff(path, axis=0).all(axis=1).any():
+        return False
+    # The two cells beside each move. For a move that is not diagonal, they are its own two.
+    is_corner_cut = blocked[rows[:-1], columns[1:]] | blocked[rows[1:], columns[:-1]]
+    return not (blocked[rows, columns].any() or is_corner_cut.any())
 
 
 def leaves_map(points: Float64Array | Int64Array, shape: tuple[int, int]) -> bool:

@@ -15,6 +15,7 @@ from wavesearch.errors import InputError
 from wavesearch.maps.grid_map import Map
 from wavesearch.registry import ModelSpec, get_model_spec
 from wavesearch.search.dijkstra import search_map
+from wavesearch.search.prices import has_custom_prices
 from wavesearch.search.query import Query, validate_endpoints
 from wavesearch.search.route import (
     CellState,
@@ -25,6 +26,7 @@ from wavesearch.search.route import (
     create_path_output,
     validate_output,
 )
+from wavesearch.streams import isolate_user_code
 
 if TYPE_CHECKING:
     from torch import nn
@@ -98,6 +100,7 @@ class Planner(PlannerTraits, ABC):
         """Return the Route from `start` to `goal`, each (row, column) on `grid_map`."""
         return self.routes([(grid_map, start, goal)])[0]
 
+    @isolate_user_code()
     def routes(self, queries: Iterable[tuple[Map, Cell, Cell]]) -> list[Route]:
         """Return the Route for each (map, start, goal), searched in batches. Maps may differ."""
         validated = [self._validate_input(*query) for query in queries]
@@ -109,25 +112,38 @@ class Planner(PlannerTraits, ABC):
         return routes
 
     def trace(
-        self, grid_map: Map, start: Cell, goal: Cell, *, probabilities: bool = False
+        self,
+        grid_map: Map,
+        start: Cell,
+        goal: Cell,
+        *,
+        probabilities: bool = False,
+        ignore_prices: bool = False,
     ) -> Iterator[Step]:
         """Return an iterator over each pass as it is computed. The last Step carries the Route.
 
         `probabilities` also fills each Step's `probabilities` and `state_logits`.
+        `ignore_prices` lets a planner that is not given prices run on a map with custom ones.
         """
         planner = self._with_probabilities() if probabilities else self
-        return planner._iterate_trace(*self._validate_input(grid_map, start, goal))
+        return planner._iterate_trace(*self._validate_input(grid_map, start, goal, ignore_prices))
 
     def _with_probabilities(self) -> Planner:
         raise InputError(f"{self.name} is not a looped network. Leave out probabilities=True.")
 
     def _validate_input(
-        self, grid_map: Map, start: Cell, goal: Cell
+        self, grid_map: Map, start: Cell, goal: Cell, ignore_prices: bool = False
     ) -> tuple[Query, tuple[str, ...]]:
         query, notes = validate_endpoints(grid_map, start, goal)
         self.spec.validate_connectivity(grid_map.connectivity, self.name)
         if query.start != query.goal:
             self.validate_query(query)
+        if not (self.spec.uses_prices or ignore_prices) and has_custom_prices(grid_map):
+            raise InputError(
+                f"The planner {self.name} is not given prices, so it would ignore the price plane "
+                "of this map. Use the planner frontier or exact, or a map without `price` and "
+                "price layers."
+            )
         return query, notes
 
     def _iterate_trace(self, query: Query, notes: tuple[str, ...]) -> Iterator[Step]:
@@ -136,10 +152,11 @@ class Planner(PlannerTraits, ABC):
             step = _create_final_step(output)
         else:
             steps = self.iterate_steps(query)
-            step = next(steps)  # yielded one pass late, since the last step must carry the Route
+            get_next_step = isolate_user_code()(steps.__next__)
+            step = get_next_step()  # yielded one pass late, since the last must carry the Route
             while True:
                 try:
-                    next_step = next(steps)
+                    next_step = get_next_step()
                 except StopIteration as stop:
                     output = stop.value
                     break

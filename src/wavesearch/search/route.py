@@ -27,6 +27,7 @@ from wavesearch.search.paths import (
     compute_path_cost,
     compute_path_length,
     extract_path,
+    is_path_walkable,
     leaves_map,
     simplify_path,
 )
@@ -82,6 +83,7 @@ class PlannerOutput:
     # By the planner's own wave, every cheaper route would begin within this region, and could leave
     # the map only where the region meets its edge. None if the planner cannot tell.
     competing_region: Region | None = None
+    path: Int64Array | None = None  # (n, 2) cells in order, if the drawing is a returned path
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,10 +178,20 @@ def validate_output(
     if not len(path):
         moves = " without diagonal moves" * (query.grid_map.connectivity == 4)
         return reject(f"The drawing holds no walkable path from start to goal{moves}.")
+    if output.path is not None and not is_path_walkable(output.path, query.grid_map):
+        return reject("The returned path crosses an obstacle, or makes a move that is not allowed.")
     drawn_count = np.count_nonzero(output.drawing[output.marked_region])
     if drawn_count > MAX_DRAWN_AREA_RATIO * _compute_line_area(path, line_width):
         return reject(f"The drawing covers {drawn_count} cells for a path of {len(path)}.")
+    if output.path is not None and _is_retracing_route(output.path, query):
+        path = output.path if tuple(output.path[0]) == query.start else output.path[::-1]
     return Route("found", "", path, output, query, notes)
+
+
+def _is_retracing_route(path: Int64Array, query: Query) -> bool:
+    """Return whether `path` joins the endpoints and repeats a cell, which no drawing can show."""
+    joins_endpoints = {tuple(path[0]), tuple(path[-1])} == {query.start, query.goal}
+    return joins_endpoints and len(np.unique(path, axis=0)) < len(path)
 
 
 def _is_polyline_obstructed(query: Query, output: PlannerOutput, points: Float64Array) -> bool:

@@ -29,6 +29,7 @@ from wavesearch.hardware import (
 from wavesearch.runs.custom_code import CUSTOM_FILES, wrap_custom_errors
 from wavesearch.runs.run import CHECKPOINT_FILE, Run, RunConfig, find_run
 from wavesearch.runs.weights import load_weights_strict, read_weights
+from wavesearch.streams import isolate_user_code
 from wavesearch.training.checkpoint import (
     DISTRICTS_INPUT,
     MODEL_FILE_INPUT,
@@ -70,6 +71,7 @@ class TrainingOptions:
     checkpoint_seconds: float = 60.0
 
 
+@isolate_user_code()
 def train(
     recipe: Recipe, create_task: TaskFactory, output_directory: Path, options: TrainingOptions
 ) -> Run | None:

@@ -27,6 +27,7 @@ FAILURE_DESCRIPTIONS = {
     "no_chain": "the drawing holds no walkable path from start to goal",
     "hits_obstacle": "the route crosses an obstacle",
     "too_long": "the route is over 10 % longer than the exact path",
+    "too_expensive": "the route costs over 5 % more than the exact path",
     "stray_cells": "too many cells are drawn beside the route",
     "unparseable": "the output holds no line from start to goal",
     "wrong_end": "the line misses the start or the goal",
@@ -37,6 +38,7 @@ FAILURE_DESCRIPTIONS = {
 _RULE_DESCRIPTIONS = {
     "cell": "The published cell rule asks only for a short path of 2 m cells",
     "polyline": "The polyline rule asks only for a short line that touches no obstacle",
+    "near_optimal": "The near-optimal rule asks for a solved route within 5 % of the lowest cost",
 }
 
 
@@ -139,7 +141,10 @@ def _score_on_common_crop(scene: Scene, route: Route, exact: Route, planner: Pla
         drawing = np.zeros(common[2:], np.bool_)
         drawing[translate_rectangle(rectangle, common).region] = output.drawing
         points = None if output.points is None else output.points + offset
-        output = replace(output, drawing=drawing, points=points, marked_region=FULL_REGION)
+        path = None if output.path is None else output.path + offset
+        output = replace(
+            output, drawing=drawing, points=points, path=path, marked_region=FULL_REGION
+        )
         start, goal = map(tuple, np.add([query.start, query.goal], offset).tolist())
         query = Query(scene.get_crop(common), start, goal)
     example = RouteExample(

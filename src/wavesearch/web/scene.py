@@ -225,7 +225,7 @@ class SceneSearch:
     def _iterate_steps(self, query: Query, deadline: float) -> Generator[Step, None, Route]:
         limits = self.scene.limits
         self.on_rollout(query)
-        for step in self.planner.trace(*query):
+        for step in self.planner.trace(*query, ignore_prices=True):  # the outcome shows the cost
             self.on_pass()
             yield step
             if step.route is not None:

@@ -17,7 +17,7 @@ from wavesearch.baselines.vlm.model import (
     VisionLanguageModel,
     find_base_model,
 )
-from wavesearch.baselines.vlm.prompts import parse_points
+from wavesearch.baselines.vlm.prompts import convert_points, parse_points
 from wavesearch.errors import InputError
 from wavesearch.evaluation.rules import create_polyline_output
 from wavesearch.files import expand_user_path
@@ -96,8 +96,8 @@ class SavedAnswersPlanner(Planner):
         if not path.is_file():
             raise InputError(f"There is no file {path}. Name one after the colon: answers:FILE.")
         self.name, self._path = path.stem, path
-        self._responses: dict[str, str] = {}  # by question id
-        self._point_lists: dict[int, str] = {}  # by route id, as JSON
+        self._responses: dict[str, object] = {}  # by question id: text, or a polyline
+        self._point_lists: dict[int, object] = {}  # by route id
         self._route_ids = RouteIdLookup()
         for line_number, line in enumerate(path.read_bytes().splitlines(), 1):
             if line.strip():
@@ -119,10 +119,14 @@ class SavedAnswersPlanner(Planner):
         # A null or malformed response is the model's failure, and is scored as one.
         match row:
             case {"id": str(question_id), "answer": answer}:
-                is_text = isinstance(answer, str)
-                self._responses[question_id] = answer if is_text else json.dumps(answer)
+                is_parsed = isinstance(answer, str | list)
+                self._responses[question_id] = answer if is_parsed else json.dumps(answer)
             case {"route": int(route_id), "points": points}:
-                self._point_lists[route_id] = json.dumps(points)
+                if self._point_lists.setdefault(route_id, points) is not points:
+                    raise InputError(
+                        f"Route {route_id} is repeated on line {line_number} of {self._path}. "
+                        "Keep one answer."
+                    )
             case _:
                 raise InputError(
                     f'Line {line_number} of {self._path} is neither {{"id": "…", "answer": "…"}} '
@@ -132,11 +136,13 @@ class SavedAnswersPlanner(Planner):
     def _get_points(self, query: Query) -> Float64Array:
         question_id, grid_map = compute_query_digest(query), query.grid_map
         if question_id in self._responses:
-            return parse_points(self._responses[question_id], grid_map.shape)
+            if isinstance(response := self._responses[question_id], str):
+                return parse_points(response, grid_map.shape)
+            return convert_points(response, grid_map.shape)
         route_id = self._route_ids.get_next_id(query)
         if route_id is not None and route_id in self._point_lists:
             height, width = (PIXELS_PER_METRE * grid_map.cell_m * size for size in grid_map.shape)
-            return parse_points(self._point_lists[route_id], grid_map.shape, (height, width))
+            return convert_points(self._point_lists[route_id], grid_map.shape, (height, width))
         route_label = "" if route_id is None else f" (route {route_id})"
         raise InputError(
             f"{self._path} has no answer to the question {question_id}{route_label}. Select the "

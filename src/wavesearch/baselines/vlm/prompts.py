@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import re
+from typing import Annotated
 
 import numpy as np
 from PIL import Image, ImageDraw
+from pydantic import Field, TypeAdapter, ValidationError
 
 from wavesearch.arrays import Float64Array
 from wavesearch.routes.sets import RouteExample
@@ -38,6 +40,9 @@ ZERO_SHOT_PROMPT = (
 _NUMBER = r"\s*(-?\d+(?:\.\d+)?)\s*"
 _POINT = rf"\[{_NUMBER},{_NUMBER}\]"
 _POINT_LIST = re.compile(rf"\[\s*{_POINT}(?:\s*,\s*{_POINT})+\s*\]")
+_POLYLINE: TypeAdapter[list[tuple[float, float]]] = TypeAdapter(
+    Annotated[list[tuple[float, float]], Field(min_length=2)]
+)
 
 
 def render_image(query: Query) -> Image.Image:
@@ -61,17 +66,27 @@ def format_target_response(example: RouteExample) -> str:
     return json.dumps(vertices[:, ::-1].round().astype(int).tolist(), separators=(",", ":"))
 
 
-def parse_points(
-    response: str, map_shape: tuple[int, int], extent: float | tuple[float, float] = GRID_SIZE
-) -> Float64Array:
+def parse_points(response: str, map_shape: tuple[int, int]) -> Float64Array:
     """Return the last list of two or more [x,y] points in `response`, as (n, 2) rows and columns.
 
-    The result is empty if there is no such list, and holds at most its first 12 points. `extent`
-    is the map's height and width in the units of the response.
+    The result is empty if there is no such list, and holds at most its first 12 points.
     """
     point_lists = [match[0] for match in _POINT_LIST.finditer(response)]
     pairs = re.findall(_POINT, point_lists[-1])[:MAX_POINTS] if point_lists else []
-    fractions = np.array([(float(y), float(x)) for x, y in pairs]).reshape(-1, 2) / extent
+    return convert_points([[float(x), float(y)] for x, y in pairs], map_shape)
+
+
+def convert_points(
+    polyline: object, map_shape: tuple[int, int], extent: float | tuple[float, float] = GRID_SIZE
+) -> Float64Array:
+    """Return the whole `polyline`, a list of two or more [x, y], as (n, 2) rows and columns.
+
+    The result is empty for any other value. `extent` is the map's height and width in its units.
+    """
+    try:
+        fractions = np.array(_POLYLINE.validate_python(polyline))[:, ::-1] / extent
+    except ValidationError:
+        return np.empty((0, 2))
     # Clipped well outside the map, so that an arbitrarily large number is an ordinary failure.
     points: Float64Array = fractions.clip(-1, 2) * map_shape - 0.5
     return points
