@@ -18,8 +18,8 @@ from wavesearch.files import write_json
 from wavesearch.hardware import describe_hardware
 from wavesearch.networks.published.config import PublishedConfig
 from wavesearch.networks.published.data import TeacherStore
+from wavesearch.networks.published.planes import create_seed_cells
 from wavesearch.networks.published.planner import PublishedNetwork
-from wavesearch.networks.published.scratchpad import create_seed_cells
 from wavesearch.networks.published.teacher import TeacherLabeller, create_scratchpads
 from wavesearch.registry import STANDARD_DISTRICTS
 from wavesearch.routes.sampling import route_set

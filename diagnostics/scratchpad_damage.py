@@ -19,7 +19,7 @@ from wavesearch.files import write_text
 from wavesearch.hardware import describe_hardware
 from wavesearch.networks.frontier.layout import EMPTY, OPEN
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad
-from wavesearch.networks.published.scratchpad import PublishedScratchpad
+from wavesearch.networks.published.planner import PublishedScratchpad
 from wavesearch.networks.runtime import Runtime
 from wavesearch.planners import resolve_planner
 from wavesearch.render.tables import format_table
@@ -41,6 +41,8 @@ def erase_marks(scratchpad: Scratchpad, rng: Generator, probability: float) -> N
     is_frontier = isinstance(scratchpad, FrontierScratchpad)
     marks = scratchpad.cell_state if is_frontier else scratchpad.cells
     marks[rng.random(marks.shape) < probability] = 0
+    if not is_frontier:
+        scratchpad.cells = marks
 
 
 def add_false_fronts(scratchpad: Scratchpad, rng: Generator, probability: float) -> None:

@@ -6,6 +6,10 @@ import torch
 from torch.utils.data import DataLoader
 
 import wavesearch as ws
+from wavesearch.networks.frontier import teacher
+from wavesearch.networks.frontier.layout import FrontierSize
+from wavesearch.networks.frontier.scratchpad import FrontierScratchpad
+from wavesearch.training.recipe import read_recipe
 
 NETWORKS = ["published", "dense", "frontier"]
 
@@ -49,3 +53,15 @@ def test_dataset_works_in_spawned_worker():
 def test_network_without_teacher_is_rejected():
     with pytest.raises(ws.InputError, match="Choose from: frontier, dense, published"):
         create_dataset("unet")
+
+
+def test_frontier_is_labelled_by_the_teacher_of_the_shipped_recipe():
+    recipe, dataset = read_recipe("frontier"), create_dataset("frontier")
+    scratchpad = FrontierScratchpad(dataset.routes.get_query(0), FrontierSize(**recipe.size))
+    for item in dataset.get_passes(0):
+        state = int(item["state"])
+        labels = teacher.Labels.allocate(scratchpad.select_active_patches(state))
+        teacher.fill_labels(scratchpad, state, recipe.task["price_weight"], labels, 0)
+        scratchpad.write_outputs(scratchpad.active_patches, labels.target, 0)
+        expected = scratchpad.cell_state, scratchpad.parent, scratchpad.remaining_budget
+        np.testing.assert_array_equal(item["next_scratchpad"], expected)

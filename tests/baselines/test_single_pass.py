@@ -11,11 +11,9 @@ from wavesearch.baselines.unet import CityUNet
 from wavesearch.errors import InputError, QueryTooLargeError, RunError
 from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.networks.published.config import PublishedConfig
-from wavesearch.networks.published.planner import PublishedWeights
 from wavesearch.planners import create_task
 from wavesearch.routes import mazes
 from wavesearch.routes.sampling import route_set
-from wavesearch.runs.run import find_run
 from wavesearch.search.cells import draw_coarse_path
 from wavesearch.training.loop import TrainingOptions, train
 from wavesearch.training.recipe import read_recipe
@@ -55,7 +53,7 @@ def test_one_pass_training_and_loaded_run_use_task_row_31():
     task = create_task(recipe, CPU)
     task.compute_loss(0).backward()
     assert task.model.cond_emb.weight.grad.any(dim=1).nonzero().ravel().tolist() == [0, 31]
-    assert PublishedWeights.from_source(find_run("one-pass")).task_row == 31
+    assert ws.load_planner("one-pass", engine="torch").module.task_row == 31
 
 
 @pytest.mark.parametrize(

@@ -18,14 +18,12 @@ from wavesearch.networks.dense import config
 from wavesearch.networks.dense import planner as dense_planner
 from wavesearch.networks.dense.config import EMPTY, DenseConfig
 from wavesearch.networks.dense.model import DenseModel
-from wavesearch.networks.dense.scratchpad import STALL_PASSES, DenseScratchpad
-from wavesearch.networks.runtime import wrap_torch_module
+from wavesearch.networks.dense.planner import STALL_PASSES
 from wavesearch.routes.sampling import route_set
 from wavesearch.runs.run import find_run
 from wavesearch.runs.weights import read_weights
 from wavesearch.search.query import Query
-from wavesearch.search.rollout import LoopedPlanner
-from wavesearch.search.route import CellState
+from wavesearch.search.route import CellState, State
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +57,7 @@ def list_states(steps):
 
 def test_solves_routes_without_the_teacher(planner, routes, monkeypatch):
     monkeypatch.delattr(dense_planner, "get_next_state")
-    assert evaluate(planner, routes).solved.solved >= len(routes) - 1
+    assert evaluate(planner, routes).solved.solved == len(routes)
 
 
 def test_scheduled_mode_solves_routes(planner, routes):
@@ -86,10 +84,8 @@ def test_output_does_not_depend_on_the_price_plane(planner, routes):
     assert np.array_equal(planner.route(repriced, start, goal).drawing, expected)
 
 
-def test_default_engine_matches_the_full_pass_in_torch(planner, model, routes):
-    reference = LoopedPlanner(
-        "", dense_planner.DenseRolloutModel(wrap_torch_module(model), DenseConfig())
-    )
+def test_default_engine_matches_the_full_pass_in_torch(planner, routes):
+    reference = ws.load_planner("dense", engine="torch")
     for example in routes[:3]:
         steps = zip(planner.trace(*example.query), reference.trace(*example.query), strict=True)
         for step, expected in steps:
@@ -157,26 +153,21 @@ def test_claims_no_route_without_back(planner, is_scheduled):
 def test_state_token_waits_for_a_paused_front_and_ignores_flicker(
     model, depth, reached_outputs, expected_state
 ):
-    outputs = torch.zeros(config.CELLS, config.OUTPUTS)
-    outputs[:, config.REACHED_LOGIT] = torch.tensor(reached_outputs)
-    *_, state_logits, _, _, _ = model.writer(
-        outputs.reshape(1, -1),
-        torch.arange(4),
-        torch.zeros(4),
-        torch.tensor(depth),
-        torch.zeros(4, dtype=torch.bool),
-        *torch.tensor([3, 3, config.SEARCH]),
-    )
+    outputs, scratchpad = torch.zeros(config.OUTPUTS, 4), torch.zeros(config.CHANNELS, 4)
+    outputs[config.REACHED_LOGIT] = torch.tensor(reached_outputs)
+    scratchpad[config.DEPTH], scratchpad[config.CURSOR, 3] = torch.tensor(depth), 1
+    planes = (x.view(1, -1, 2, 2) for x in (outputs, torch.zeros(4), scratchpad))
+    _, state_logits = model.writer(*planes, torch.tensor([config.SEARCH]))
     assert state_logits.argmax() == expected_state
 
 
-def test_scratchpad_that_oscillates_is_stalled():
-    scratchpad = DenseScratchpad(Query(create_wall_map(8, 8, gap=2), (0, 0), (7, 7)), 20.0)
+def test_scratchpad_that_oscillates_is_stalled(planner, model):
+    scratchpad = planner.model.create_scratchpad(Query(create_wall_map(8, 8, 2), (0, 0), (7, 7)))
     for index in range(STALL_PASSES + 1):
         assert not scratchpad.is_stalled
-        depth = np.full_like(scratchpad.depth, EMPTY)
-        depth[[0, 1 + index % 2]] = index + 1, 0.5
-        scratchpad.write(depth, scratchpad.path, 0, 0)
+        values = torch.full((1, config.CHANNELS, 4, 4), EMPTY)
+        values[0, config.DEPTH, 0, [0, 1 + index % 2]] = torch.tensor([index + 1, 0.5])
+        scratchpad.record_pass(State.SEARCH, values[0].numpy(), model.summarize(values)[0].numpy())
     assert scratchpad.is_stalled
 
 

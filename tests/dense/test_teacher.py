@@ -7,9 +7,11 @@ from scipy import ndimage
 from wavesearch.errors import RunError
 from wavesearch.networks.dense import teacher
 from wavesearch.networks.dense.config import EMPTY
+from wavesearch.networks.dense.cpu_backend import PatchList
 from wavesearch.networks.dense.data import CROP_SIZE, EpisodeSampler
+from wavesearch.networks.dense.probe import compute_open_sides
 from wavesearch.networks.dense.teacher import OFF_PATH, ON_PATH, UNREACHABLE, Episode
-from wavesearch.networks.dense.tokens import TokenGrid
+from wavesearch.training.augmentation import ObstacleSampler
 
 BAND = 20.0
 GRID_SIZE = CROP_SIZE // 2
@@ -90,10 +92,8 @@ def test_crops_never_read_held_out_pixels():
     samples = []
     for held_out_value in (False, True):
         blocked = np.where(allowed, np.eye(400, dtype=bool), held_out_value)
-        sampler, rng = (
-            EpisodeSampler([(blocked, allowed)], BAND, teacher.DenseTeacher(3.2)),
-            np.random.default_rng(0),
-        )
+        sampler = ObstacleSampler([(blocked, allowed)], CROP_SIZE, (0.8, 2.0))
+        rng = np.random.default_rng(0)
         samples.append([sampler.sample_obstacles(rng) for _ in range(100)])
     assert np.array_equal(*samples)
 
@@ -108,7 +108,7 @@ def test_sampler_rejects_a_training_region_smaller_than_a_crop():
 
 def test_open_sides_are_those_that_a_step_can_cross():
     blocked = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [1, 0, 1, 0], [0, 0, 1, 0]], bool)
-    targets = teacher.compute_open_sides(TokenGrid(blocked).features)[-1].reshape(4, 5)
+    targets = compute_open_sides(PatchList(blocked).features)[-1].reshape(4, 5)
     # North, east, south, west, split. Pixels beyond the map repeat those at its edge.
     assert targets.tolist() == [[1, 1, 0, 1, 1], [1, 1, 1, 1, 0], [0, 0, 1, 1, 0], [1, 1, 1, 0, 0]]
 

@@ -69,13 +69,12 @@ def test_teacher_on_active_patches_matches_dijkstra(seed):
 def test_symmetry_preserves_backtraced_route(seed):
     rng = np.random.default_rng(seed)
     grid_map = ws.Map.from_mask(np.zeros(CROP_SHAPE, bool), price=rng.uniform(1, 2, CROP_SHAPE))
-    original = TrainingSample(FrontierScratchpad(Query(grid_map, (3, 5), (20, 27)), SIZE))
+    original = TrainingSample.from_query(Query(grid_map, (3, 5), (20, 27)))
     while original.state == SEARCH:
-        original.state = run_teacher_pass(original.scratchpad, original.state)
+        original.state = run_teacher_pass(original.create_scratchpad(SIZE), original.state)
     path_prices = []
     for sample in (original.apply_random_symmetry(rng), original):
-        scratchpad = sample.scratchpad
-        scratchpad.recompute_active_patches()
+        scratchpad = sample.create_scratchpad(SIZE)
         while sample.state != DONE:
             sample.state = run_teacher_pass(scratchpad, sample.state)
         path_prices.append(sorted(scratchpad.price[scratchpad.get_drawing()]))

@@ -78,10 +78,10 @@ def test_forward_pass_equals_reference_implementation(released_tensors, window, 
     model.load_state_dict(released_tensors)
 
     with torch.set_grad_enabled(training):
-        map_tokens = model.embed_map(torch.from_numpy(packed[None]))
-        cell_logits, token_logits = model(
-            map_tokens, torch.from_numpy(scratchpad[None]), torch.tensor([state])
-        )
+        packed = torch.from_numpy(packed[None])
+        inputs = model.initialize(packed, torch.from_numpy(scratchpad[None]))
+        written, state_logits = model.step(packed, inputs, torch.tensor([state]))
+    cell_logits, token_logits = model.get_cell_logits(written), state_logits.roll(37, 1)
 
     all_planes = np.concatenate([planes, np.kron(scratchpad, np.ones((2, 2)))[None]])
     cells, token = run_reference_pass(released_tensors, all_planes, 34 + state)

@@ -5,11 +5,18 @@ import torch
 import wavesearch as ws
 from wavesearch.errors import MapError, QueryTooLargeError
 from wavesearch.evaluation.evaluate import evaluate
-from wavesearch.networks.published.config import SEARCH_CLASS, PublishedConfig
+from wavesearch.networks.backends import TorchBackend
+from wavesearch.networks.looped_module import LoopedModule
+from wavesearch.networks.published.config import PublishedConfig
 from wavesearch.networks.published.data import TeacherStore
-from wavesearch.networks.published.planes import Window, add_markers, encode_map_planes
+from wavesearch.networks.published.model import WaveTransformer
+from wavesearch.networks.published.planes import (
+    Window,
+    add_markers,
+    create_seed_cells,
+    encode_map_planes,
+)
 from wavesearch.networks.published.planner import PublishedNetwork, create_untrained_planner
-from wavesearch.networks.published.scratchpad import create_seed_cells
 from wavesearch.networks.published.teacher import get_state_index
 from wavesearch.networks.runtime import Runtime
 from wavesearch.routes.sampling import route_set
@@ -24,12 +31,11 @@ def unpack_planes(pixels):
 
 
 def create_constant_planner(token_class, marks_all_cells):
-    def predict(map_tokens, scratchpads, states):
-        cell_logits = np.full(scratchpads.shape, 1.0 if marks_all_cells else -1.0)
-        return cell_logits, np.eye(41)[[token_class] * len(scratchpads)]
-
-    network = PublishedNetwork(TINY_CONFIG, lambda planes: [planes], predict, "cpu")
-    return LoopedPlanner("constant", network)
+    model = WaveTransformer(TINY_CONFIG)
+    with torch.no_grad():
+        model.head["proj"].bias[int(marks_all_cells) :: 2] = 100
+        model.token_head.bias[token_class] = 100
+    return LoopedPlanner("constant", PublishedNetwork(TorchBackend(model), TINY_CONFIG))
 
 
 def test_map_without_classes_gets_published_default_planes():
@@ -111,19 +117,25 @@ def test_rollout_of_teacher_targets_solves_tidy_rule(over_buildings):
     store = TeacherStore([routes], config, torch.device("cpu"))
     route_indices, pass_counts = iter(range(len(routes))), torch.zeros(len(routes), dtype=int)
 
-    def embed_route_index(planes):
-        return [np.array([[next(route_indices)]])]
+    class TeacherModule(LoopedModule):
+        """The scratchpad's channels are the marked cells and the route's index."""
 
-    def predict_targets(map_tokens, scratchpads, states):
-        indices = torch.tensor(map_tokens[:, 0])
-        _, targets = store.get_scratchpads(
-            indices, pass_counts[indices], over_buildings=over_buildings
-        )
-        pass_counts[indices] += 1
-        next_states = get_state_index(pass_counts[indices], store.front_counts[indices])
-        return targets.numpy() - 0.5, np.eye(41)[SEARCH_CLASS + next_states.numpy()]
+        def initialize(self, planes):
+            return torch.full((1, 2, 48, 48), next(route_indices))
 
-    network = PublishedNetwork(config, embed_route_index, predict_targets, "cpu")
+        def step(self, planes, scratchpad, state):
+            indices = scratchpad[:, 1, 0, 0]
+            _, targets = store.get_scratchpads(
+                indices, pass_counts[indices], over_buildings=over_buildings
+            )
+            pass_counts[indices] += 1
+            next_states = get_state_index(pass_counts[indices], store.front_counts[indices])
+            return torch.stack([targets, scratchpad[:, 1]], dim=1), torch.eye(4)[next_states]
+
+        def decode(self, scratchpad):
+            return scratchpad[:, 0] > 0
+
+    network = PublishedNetwork(TorchBackend(TeacherModule()), config)
     report = evaluate(LoopedPlanner("teacher", network), routes)
     assert report.share("tidy").value >= 0.99
     assert report.share("cell").value >= (0.85 if over_buildings else 0.99)

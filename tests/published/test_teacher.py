@@ -12,7 +12,7 @@ from wavesearch.maps.grid_map import Map
 from wavesearch.networks.published import teacher
 from wavesearch.networks.published.config import PublishedConfig
 from wavesearch.networks.published.data import TeacherStore, add_noise
-from wavesearch.networks.published.scratchpad import create_seed_cells
+from wavesearch.networks.published.planes import create_seed_cells
 from wavesearch.routes.sampling import route_set
 from wavesearch.search.cells import downsample_mask, draw_coarse_path
 from wavesearch.search.dijkstra import run_dijkstra

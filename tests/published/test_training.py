@@ -16,13 +16,14 @@ import wavesearch as ws
 from wavesearch.errors import RunError
 from wavesearch.files import get_packaged_path
 from wavesearch.networks.published.config import PublishedConfig
-from wavesearch.networks.published.data import CachedPredictions, TeacherStore, apply_symmetry
+from wavesearch.networks.published.data import CachedPredictions, TeacherStore
 from wavesearch.networks.published.task import PublishedTask, PublishedTaskConfig, compute_cell_loss
 from wavesearch.networks.published.teacher import get_state_index
 from wavesearch.routes.sampling import route_set
 from wavesearch.runs.weights import read_weights
 from wavesearch.training.loop import TrainingOptions, train
 from wavesearch.training.recipe import read_recipe
+from wavesearch.training.symmetries import apply_symmetry
 
 CPU = torch.device("cpu")
 SHORT = ["steps=4", "validations=0", "compile=false", "task.routes=12", "task.batch=4"]
@@ -67,6 +68,7 @@ def record_batches(recipe_name, overrides):
     task._compiled_batch_loss = record_batch
     for step in range(recipe.steps):
         task.compute_loss(step)
+        task.advance_samples(step)
     return batches
 
 

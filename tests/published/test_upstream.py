@@ -100,11 +100,10 @@ def release(tmp_path, monkeypatch):
 
 def test_full_checkpoint_loads_at_256_and_512_metres(tmp_path, released_tensors):
     path = write_checkpoint(tmp_path / "full.pt", released_tensors)
-    weights = read_checkpoint(path)
-    assert weights.config == PublishedConfig()
-    for name, tensor in weights.create_model().state_dict().items():
-        assert tensor.equal(released_tensors[name])
+    assert read_checkpoint(path).parse_config(PublishedConfig) == PublishedConfig()
     planner = ws.load_planner(path, engine="torch", window=512)
+    for name, tensor in planner.module.state_dict().items():
+        assert tensor.equal(released_tensors[name])
     step = next(planner.trace(ws.Map.from_mask(np.zeros((600, 40))), (50, 4), (500, 30)))
     assert np.ptp(np.argwhere(step.pad)[:, 0]) == 511
     assert planner.parameter_count == 8_856_409

@@ -100,9 +100,10 @@ def test_tied_weights_and_infinite_buffer_are_saved_and_loaded(train_edited):
     ws.load_planner("mine", engine="torch")
 
 
-def test_model_unsupported_by_onnx_runtime_falls_back_to_torch(train_edited):
+def test_model_unsupported_by_onnx_runtime_falls_back_to_torch(train_edited, capsys):
     assert train_edited("self.read(x)", "nn.functional.gelu(self.read(x).double()).float()")[0] == 0
     assert ws.load_planner("mine").route(ws.Map.from_mask([[0, 0]]), (0, 0), (0, 1)).passes > 0
+    assert capsys.readouterr().err.count("so it runs in torch") == 1
 
 
 def test_resume_rejects_edited_model(train_edited):

@@ -70,6 +70,7 @@ def test_task_uses_no_float64_tensor(name):
         task = create_task(recipe, torch.device("cpu"))
         for step in range(2):
             task.compute_loss(step)
+            task.advance_samples(step)
         task.validate()
     assert recorder.operators == set()
     with recorder:

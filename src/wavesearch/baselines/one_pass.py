@@ -11,8 +11,6 @@ from torch import Tensor, nn
 from wavesearch.baselines.single_pass_task import SinglePassTask, SinglePassTaskConfig
 from wavesearch.networks.published.config import CONDITION_ROW_COUNT, TASK_ROW, PublishedConfig
 from wavesearch.networks.published.model import Trunk
-from wavesearch.networks.published.planner import PublishedWeights
-from wavesearch.runs.weights import load_weights_strict
 
 NO_STATE_ROW = 0
 
@@ -26,16 +24,6 @@ class OnePassTransformer(Trunk):
     ) -> None:
         super().__init__(config, prefix_length=2, condition_row_count=condition_row_count)
         self.task_row = task_row
-
-    @classmethod
-    def from_weights(cls, weights: PublishedWeights) -> OnePassTransformer:
-        """Return the model with `weights` loaded, conditioned on the task row of their training."""
-        tensors = weights.read_tensors()
-        # A checkpoint that predates the state rows has a shorter condition embedding.
-        row_count = len(tensors.get("cond_emb.weight", range(CONDITION_ROW_COUNT)))
-        model = cls(weights.config, weights.task_row, max(row_count, weights.task_row + 1))
-        load_weights_strict(model, tensors, weights.path)
-        return model
 
     def forward(self, planes: Tensor) -> tuple[Tensor]:
         """Return the cell logits [B, C, C] for packed `planes` [B, W, W]."""

@@ -7,9 +7,7 @@ and with them torch, only if it finds no cached ONNX export.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import batched
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -18,32 +16,25 @@ from wavesearch.arrays import Float32Array, Int64Array, Mask
 from wavesearch.config import BaseConfig
 from wavesearch.errors import QueryTooLargeError
 from wavesearch.evaluation.rules import create_polyline_output
-from wavesearch.networks.published.config import PlaneIndices
+from wavesearch.networks.loading import ModelLoader, Weights
+from wavesearch.networks.published.config import PlaneIndices, PublishedConfig
 from wavesearch.networks.published.planes import (
     BUILDING_PLANE,
     MARKER_PLANE,
     Window,
     encode_query_planes,
 )
-from wavesearch.networks.published.planner import (
-    MODEL_SOURCES,
-    PublishedWeights,
-    get_spec_for_planes,
-)
-from wavesearch.networks.runtime import ArrayFunction, RunLoader, Runtime, load_function
+from wavesearch.networks.published.planner import get_spec_for_planes
+from wavesearch.networks.runtime import ArrayFunction, Runtime
 from wavesearch.runs.run import CONFIG_FILE, Run
 from wavesearch.search.cells import CELL_SIZE
 from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
 from wavesearch.search.route import PlannerOutput
 
-if TYPE_CHECKING:
-    from torch import nn
-
 BATCH_PIXEL_COUNT = 2**18
 MAZE_BATCH_SIZE = 8
 MAZE_PLANE_COUNT = 2  # walls, and both endpoints
-_UNET_SOURCES = (__name__, "wavesearch.baselines.unet")
 
 
 class UNetLayersConfig(BaseConfig):
@@ -148,27 +139,18 @@ def decode_maze_logits(logits: Float32Array, shape: tuple[int, int]) -> Mask:
     return logits >= 0
 
 
-def load_one_pass_planner(source: Run | PublishedWeights, runtime: Runtime) -> SinglePassPlanner:
+def load_one_pass_planner(source: Run | Weights, runtime: Runtime) -> SinglePassPlanner:
     """Return the planner of a `one-pass` run, or of the author's one-pass checkpoint."""
-    weights = PublishedWeights.from_source(source, runtime.window)
-    config = weights.config
-
-    @cache
-    def build_model() -> nn.Module:
-        from wavesearch.baselines.one_pass import OnePassTransformer
-
-        return OnePassTransformer.from_weights(weights)
-
-    predict = load_function(
-        build_model,
-        [np.zeros((2, config.window, config.window), np.int32)],
-        runtime,
-        cache_key=weights.cache_key,
-        source_modules=["wavesearch.baselines.one_pass", *MODEL_SOURCES],
+    weights = Weights.from_source(source)
+    config = weights.parse_config(PublishedConfig).with_window(runtime.window)
+    loader = ModelLoader(
+        weights, runtime, "wavesearch.baselines.one_pass:OnePassTransformer", config
     )
+    example = np.zeros((2, config.window, config.window), np.int32)
+    predict = loader.load_function("one-pass", lambda model: model, example)
     planner = SinglePassPlanner(weights.name, config.window, predict)
-    planner.load_module = build_model
-    planner.spec = get_spec_for_planes(weights.model_name, config.planes)
+    planner.load_module = loader.get_model
+    planner.spec = get_spec_for_planes(weights.network, config.planes)
     return planner
 
 
@@ -177,15 +159,9 @@ def load_unet_planner(run: Run, runtime: Runtime) -> SinglePassPlanner:
     config = UNetConfig.from_dict(run.config.size, run.directory / CONFIG_FILE)
     window_size = runtime.window or config.window
     window_size += -window_size % CELL_SIZE
-
-    def create_model() -> nn.Module:
-        from wavesearch.baselines.unet import CityUNet
-
-        return CityUNet(config)
-
-    loader = RunLoader(run, runtime, create_model, _UNET_SOURCES)
+    loader = ModelLoader(run, runtime, "wavesearch.baselines.unet:CityUNet", config)
     example = np.zeros((2, window_size, window_size), np.int32)
-    predict = loader.load_part("unet", lambda model: model, example)
+    predict = loader.load_function("unet", lambda model: model, example)
     planner = SinglePassPlanner(run.name, window_size, predict)
     planner.load_module = loader.get_model
     planner.spec = get_spec_for_planes(run.config.network, config.planes)
@@ -195,15 +171,11 @@ def load_unet_planner(run: Run, runtime: Runtime) -> SinglePassPlanner:
 def load_maze_planner(run: Run, runtime: Runtime) -> MazePlanner:
     """Return the planner of a `unet-mazes` run."""
     config = MazeUNetConfig.from_dict(run.config.size, run.directory / CONFIG_FILE)
-
-    def create_model() -> nn.Module:
-        from wavesearch.baselines.unet import UNet
-
-        return UNet(config, MAZE_PLANE_COUNT, cell_size=1)
-
+    loader = ModelLoader(
+        run, runtime, "wavesearch.baselines.unet:UNet", config, MAZE_PLANE_COUNT, 1
+    )
     example = np.zeros((2, MAZE_PLANE_COUNT, config.picture, config.picture), np.float32)
-    loader = RunLoader(run, runtime, create_model, _UNET_SOURCES)
-    predict = loader.load_part("unet", lambda model: model, example)
+    predict = loader.load_function("unet", lambda model: model, example)
     planner = MazePlanner(run.name, config.picture, predict)
     planner.load_module = loader.get_model
     return planner

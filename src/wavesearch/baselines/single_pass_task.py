@@ -15,14 +15,16 @@ from torch.nn import functional
 from wavesearch.baselines.planners import SinglePassPlanner
 from wavesearch.config import BaseConfig
 from wavesearch.networks.published.config import PublishedConfig
-from wavesearch.networks.published.data import DataConfig, RouteDataModule, apply_symmetry
+from wavesearch.networks.published.data import TeacherStore
 from wavesearch.networks.published.planes import includes_class_planes
 from wavesearch.networks.runtime import wrap_torch_module
 from wavesearch.training.recipe import Recipe
+from wavesearch.training.route_batches import RouteBatchConfig, RouteSampler
+from wavesearch.training.symmetries import apply_symmetry
 from wavesearch.training.task import Task, compute_success_rates, use_mixed_precision
 
 
-class SinglePassTaskConfig(DataConfig):
+class SinglePassTaskConfig(RouteBatchConfig):
     lit_weight: PositiveFloat = 1.0  # the cross-entropy weight of marked target cells
     dice_weight: NonNegativeFloat = 1.0
 
@@ -35,8 +37,8 @@ class SinglePassTask[Size: BaseConfig, Config: SinglePassTaskConfig](Task[Size, 
         self.model = self.create_model().to(device)
         self._inputs = self.get_input_config()
         districts = self.load_districts(classes=includes_class_planes(self._inputs.planes))
-        self._data = RouteDataModule(recipe, districts, self._inputs, self.config, device)
-        self._generator = torch.Generator(device)
+        self._sampler = RouteSampler(recipe, districts, self._inputs.window, self.config, device)
+        self._store = TeacherStore(self._sampler.training_sets, self._inputs, device)
         self._compiled_batch_loss = self.compile_function(self._compute_batch_loss)
 
     @abstractmethod
@@ -48,12 +50,9 @@ class SinglePassTask[Size: BaseConfig, Config: SinglePassTaskConfig](Task[Size, 
         """Return the config whose window, planes and front spacing define the training data."""
 
     def compute_loss(self, step: int) -> Tensor:
-        store, config = self._data.store, self.config
-        seed, symmetry_index = self._data.get_seed_and_symmetry(step)
-        self._generator.manual_seed(seed)
-        route_indices = torch.randint(
-            len(store), (config.batch,), generator=self._generator, device=self.device
-        )
+        store, config = self._store, self.config
+        symmetry_index = self._sampler.start_step(step)
+        route_indices = self._sampler.sample_indices(config.batch)
         passes_before_draw = 2 * store.front_counts[route_indices]
         _, targets = store.get_scratchpads(
             route_indices, passes_before_draw, over_buildings=config.over_buildings
@@ -67,7 +66,7 @@ class SinglePassTask[Size: BaseConfig, Config: SinglePassTaskConfig](Task[Size, 
     def validate(self) -> dict[str, float]:
         predict = wrap_torch_module(self.model, str(self.device))
         planner = SinglePassPlanner("training", self._inputs.window, predict)
-        return compute_success_rates(planner, self._data.get_validation_routes(), "cell")
+        return compute_success_rates(planner, self._sampler.get_validation_routes(), "cell")
 
     def _compute_batch_loss(self, planes: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         with use_mixed_precision(self.device, self.config.bf16):

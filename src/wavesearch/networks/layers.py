@@ -24,24 +24,24 @@ def create_linear(
 
 
 def compute_head_rows(neighbours: Tensor) -> Tensor:
-    """Return the indices for `gather_heads`, from the token indices `neighbours` [tokens, 8]."""
+    """Return the indices for `gather_heads`, from the token indices `neighbours` [..., 8]."""
     head_indices = torch.arange(_DIRECTION_COUNT, device=neighbours.device)
     return (neighbours * _DIRECTION_COUNT + head_indices).flatten()
 
 
 def gather_heads(heads: Tensor, head_rows: Tensor) -> Tensor:
-    """Return `heads` [tokens, 8 × n] with head h from the neighbour in direction h."""
-    width = heads.shape[1]
-    rows = heads.reshape(-1, width // _DIRECTION_COUNT)
-    return rows.index_select(0, head_rows).reshape(-1, width)
+    """Return `heads` [..., 8 × n] with head h from the neighbour in direction h."""
+    rows = heads.reshape(-1, heads.shape[-1] // _DIRECTION_COUNT)
+    return rows.index_select(0, head_rows).reshape(heads.shape)
 
 
-def run_trunk(trunk: nn.Module, features: Tensor, neighbours: Tensor, output_width: int) -> Tensor:
-    """Return the outputs [tokens, `output_width`] of `trunk`, which may be a custom model."""
-    outputs: Tensor = trunk(features.flatten(1), neighbours)
-    if outputs.shape != (features.shape[0], output_width):  # a later reshape would hide it
+def run_trunk(trunk: nn.Module, output_width: int, tokens: Tensor, *inputs: Tensor) -> Tensor:
+    """Return the outputs [..., `output_width`] of `trunk`, which may be a custom model."""
+    outputs: Tensor = trunk(tokens, *inputs)
+    if outputs.shape != (*tokens.shape[:-1], output_width):  # a later reshape would hide it
+        axes = "tokens" if tokens.ndim == 2 else "batch, rows, columns"
         raise ValueError(
-            f"its output has the shape {tuple(outputs.shape)}, not (tokens, {output_width})"
+            f"its output has the shape {tuple(outputs.shape)}, not ({axes}, {output_width})"
         )
     return outputs
 
@@ -51,7 +51,7 @@ class NeighbourBlock(nn.Module, ABC):
 
     @abstractmethod
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the query, key and value of each token of `x` [tokens, width]."""
+        """Return the query, key and value of each token of `x` [..., width]."""
 
     @abstractmethod
     def update(self, x: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

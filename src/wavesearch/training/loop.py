@@ -223,6 +223,7 @@ class _Trainer:
                 f"torch.compile failed: {error.inner_exception}. Check the C++ compiler and the "
                 "free space in the temporary directory, or train with --set compile=false."
             ) from error
+        self.task.advance_samples(step)
         self.state.step += 1
         return loss.detach()
 

@@ -59,6 +59,9 @@ class Task[Size: BaseConfig, Config: BaseConfig](ABC):
         A task that updates its own weights returns a loss that requires no gradient.
         """
 
+    def advance_samples(self, step: int) -> None:  # noqa: B027
+        """Update the samples that outlive a step, such as a pool, after `compute_loss(step)`."""
+
     @abstractmethod
     def validate(self) -> dict[str, float]:
         """Return free-running success rates from 0 to 1, keyed by their labels in the plot."""

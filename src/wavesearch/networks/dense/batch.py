@@ -1,4 +1,4 @@
-"""A training batch: SEARCH and BACK samples as one flat list of tokens, with their labels."""
+"""A training batch: SEARCH and BACK samples and their labels."""
 
 from __future__ import annotations
 
@@ -11,10 +11,18 @@ from numpy.random import Generator
 from wavesearch.arrays import Float32Array, Int64Array, Mask, UInt8Array
 from wavesearch.jit import compile_kernel
 from wavesearch.networks.dense import teacher
-from wavesearch.networks.dense.config import CELLS, EMPTY, PATCH_SIZE
+from wavesearch.networks.dense.config import (
+    BACK,
+    CHANNELS,
+    CURSOR,
+    DEPTH,
+    EMPTY,
+    PATCH_SIZE,
+    PREVIOUS,
+    SEARCH,
+)
 from wavesearch.networks.dense.data import CROP_SIZE
 from wavesearch.networks.dense.teacher import LEAK_DEPTH, OFF_PATH, Episode
-from wavesearch.networks.dense.tokens import OUTSIDE, TokenGrid
 
 # Most samples omit the patches far from the front or the cursor, which teach little.
 OMIT_PROBABILITY = 0.75
@@ -23,15 +31,14 @@ OMIT_PROBABILITY = 0.75
 class Batch(NamedTuple):
     """The SEARCH samples come first. Arrays are [samples, cells] unless noted."""
 
-    features: Float32Array  # [tokens, CELLS, FEATURES]
-    neighbours: Int64Array  # [tokens, HEADS]
-    slots: Int64Array
-    blocked_cells: Float32Array
-    depth: Float32Array
+    # The arguments of `DenseModel.step`, which reads only the obstacle plane.
+    planes: Mask  # [samples, 1, CROP_SIZE, CROP_SIZE]
+    scratchpad: Float32Array  # [samples, CHANNELS, rows, columns]
+    state: Int64Array  # [samples]
+    is_omitted: Mask  # [samples, patch rows, patch columns]
     is_ignored: Mask  # cells that add no loss
     # Of the SEARCH samples.
     true_depth: Float32Array  # relative to the next front
-    blocked: Mask  # [samples, CROP_SIZE, CROP_SIZE]
     has_errors: Mask  # [samples]: an input cell has leaked, or is over half a band late
     # Of the BACK samples.
     cursor_probabilities: Float32Array
@@ -58,32 +65,23 @@ def create_batch(
         ]
     )
     is_relevant[rng.random(len(episodes)) >= OMIT_PROBABILITY] = True
+    is_omitted = np.stack([_find_distant_patches(cells) for cells in is_relevant])
 
-    grids = [
-        TokenGrid(episode.blocked, _find_distant_patches(cells))
-        for episode, cells in zip(episodes, is_relevant, strict=True)
-    ]
-    for grid, episode in zip(grids, searched, strict=False):
-        grid.encode(episode.depth, 0, 0, False)
-    for grid, sample in zip(grids[len(searched) :], back_samples, strict=True):
-        grid.encode(sample.depth, sample.cursor, sample.previous, True)
-    token_counts = [len(grid) for grid in grids]
-    offsets = np.cumsum(token_counts) - token_counts
-    neighbours = np.concatenate([grid.neighbours for grid in grids])
-    slots = np.stack([grid.slots for grid in grids])
-    is_ignored = slots // CELLS == OUTSIDE
+    scratchpad = np.zeros((len(episodes), CHANNELS, depth.shape[1]), np.float32)
+    scratchpad[:, DEPTH] = depth
+    for channels, sample in zip(scratchpad[len(searched) :], back_samples, strict=True):
+        channels[CURSOR, sample.cursor] = channels[PREVIOUS, sample.previous] = 1
+    is_ignored = is_omitted.repeat(2, 1).repeat(2, 2).reshape(depth.shape)
     # A late front has to resume. Two bands in one pass would exceed the receptive field.
     is_late = np.any(is_wrong & (true_depth > 0), axis=1, keepdims=True)
     is_ignored[: len(searched)] |= is_late & (true_depth < 0) & (true_depth > LEAK_DEPTH - 1)
     return Batch(
-        features=np.concatenate([grid.features for grid in grids]),
-        neighbours=neighbours + offsets.repeat(token_counts)[:, None],
-        slots=slots + CELLS * offsets[:, None],
-        blocked_cells=np.stack([grid.blocked_cells for grid in grids]),
-        depth=depth,
+        planes=np.stack([episode.blocked for episode in episodes])[:, None],
+        scratchpad=scratchpad.reshape(len(episodes), CHANNELS, CROP_SIZE // 2, -1),
+        state=np.repeat([SEARCH, BACK], [len(searched), len(traced)]),
+        is_omitted=is_omitted,
         is_ignored=is_ignored,
         true_depth=true_depth + 1,
-        blocked=np.stack([episode.blocked for episode in searched]),
         has_errors=np.any(is_wrong, axis=1),
         cursor_probabilities=probabilities,
         is_wrong_cursor=np.stack([sample.is_wrong_cursor for sample in back_samples]),

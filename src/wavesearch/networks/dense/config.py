@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -14,6 +14,14 @@ PATCH_SIZE = 4  # a token is a patch of 4 × 4 pixels,
 CELLS = 4  # which holds 2 × 2 scratchpad cells, row by row
 HEADS = 8  # one for each neighbouring patch
 
+OUTSIDE, SOLID = range(2)  # the first tokens of a patch list, which many patches share
+SHARED_TOKEN_COUNT = 2
+
+# The scratchpad's channels. The cursors are one-hot. No pass reads the last pass's outputs.
+DEPTH, PATH, CURSOR, PREVIOUS = range(4)
+LAST_OUTPUTS = slice(4, 8)
+CHANNELS = 8
+
 # A cell's depth is (the front's cost − the cell's cost) ÷ band.
 EMPTY = -1.0  # the depth of a cell that is not reached
 MIN_DEPTH, MAX_DEPTH = -0.5, 2.0  # the range of a new cell's depth, and of the depth features
@@ -24,15 +32,17 @@ BACK_STEP = 0.5
 # A cell's input features. The first 16 are the obstacle values of the 4 × 4 pixels centred on it.
 REACHED, SHALLOWNESS, EXCESS_DEPTH, IS_DEEP, IS_CURSOR, IS_PREVIOUS, IS_BACKTRACING = range(16, 23)
 FEATURES = 23
+OBSTACLE_MEAN, CURSOR_SCALE = 0.3, 5.0
 
 # A cell's outputs.
 REACHED_LOGIT, NEW_DEPTH, CURSOR_LOGIT, PATH_LOGIT = range(4)
 OUTPUTS = 4
 PROBE_TARGETS = 5  # in training: its four open sides, and whether a diagonal fence splits it
 
-# The state token's predicates, each true if it holds for any cell of the written scratchpad.
-CURSOR_REACHED, HAS_DEEP_CELL, HAS_RECENT_CELL = range(3)
+# The state token's predicates: the written scratchpad has a reached cursor, a deep cell, and a
+# recent cell.
 PREDICATES = 3
+CELL_FLAGS = 4  # what they read of a cell: whether it is the cursor, reached, deep and recent
 # A cell is recent if it was reached before the pass, is still reached, and lies above this depth.
 # A front that pauses therefore has two more passes, the last with saturated features, to resume;
 # and a cell that is added and erased in turn never keeps a search running.
@@ -43,6 +53,9 @@ _Width = Annotated[int, Field(ge=1, le=2**16)]  # a model is built before its we
 
 class DenseConfig(BaseConfig):
     """The `[size]` table of a recipe."""
+
+    input_width: ClassVar[int] = CELLS * FEATURES  # of a token, for custom trunks
+    output_width: ClassVar[int] = CELLS * OUTPUTS
 
     width: _Width = 48
     depth: int = Field(default=8, ge=1, le=256)

@@ -13,8 +13,7 @@ import numpy as np
 
 from wavesearch.arrays import Float32Array, Int64Array, Mask
 from wavesearch.jit import compile_kernel
-from wavesearch.networks.dense.config import CELLS, HEADS, OUTPUTS, DenseConfig
-from wavesearch.networks.dense.tokens import SHARED_TOKEN_COUNT, TokenGrid
+from wavesearch.networks.dense.config import CELLS, HEADS, OUTPUTS, SHARED_TOKEN_COUNT, DenseConfig
 from wavesearch.networks.runtime import ArrayFunction
 
 CHUNK_SIZE = 512  # tokens per call, so that a stage's activations fit the processor's cache
@@ -29,18 +28,18 @@ class IncrementalTrunk:
     """The trunk on one map. `stages` are the functions of `layers.split_stages`."""
 
     def __init__(
-        self, stages: Sequence[ArrayFunction], config: DenseConfig, tokens: TokenGrid
+        self, stages: Sequence[ArrayFunction], config: DenseConfig, neighbours: Int64Array
     ) -> None:
-        self._stages, self._tokens = stages, tokens
+        self._stages, self._neighbours = stages, neighbours
         self._widths = get_activation_widths(config)
         # Per block, rows of (x, query, key, value).
-        self._cache = np.empty((config.depth, len(tokens), sum(self._widths)), np.float32)
-        self._outputs = np.empty((len(tokens), CELLS * OUTPUTS), np.float32)
+        self._cache = np.empty((config.depth, len(neighbours), sum(self._widths)), np.float32)
+        self._outputs = np.empty((len(neighbours), CELLS * OUTPUTS), np.float32)
         self._is_cached = False
 
-    def update_outputs(self, changed: Mask) -> Float32Array:
+    def update_outputs(self, tokens: Float32Array, changed: Mask) -> Float32Array:
         """Return the trunk's outputs. `changed` marks the tokens changed since the last call."""
-        features, neighbours = self._tokens.features, self._tokens.neighbours
+        neighbours = self._neighbours
         distances = _compute_distances(
             changed | (not self._is_cached), neighbours, len(self._cache)
         )
@@ -50,7 +49,7 @@ class IncrementalTrunk:
             for first in range(0, len(stale), CHUNK_SIZE):
                 rows = stale[first : first + CHUNK_SIZE]
                 if index == 0:
-                    outputs = stage(features[rows])
+                    outputs = stage(tokens[rows])
                 else:
                     outputs = stage(
                         *_gather(self._cache[index - 1], rows, neighbours, self._widths)

@@ -1,26 +1,36 @@
-"""The losses of SEARCH, BACK and the state token. Cell tensors are [samples, cells]."""
+"""The dense network's losses on one pass. Cell tensors are [samples, cells].
+
+SEARCH learns which cells lie behind the next front, and their depths. BACK learns the next cursor,
+and the path between the two cursors. The state token is fitted to the teacher's table.
+"""
 
 from __future__ import annotations
 
-from functools import cache, partial
-from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from wavesearch.networks.dense.batch import Batch
-from wavesearch.networks.dense.config import DONE, EMPTY, MAX_DEPTH, PREDICATES
-from wavesearch.networks.dense.model import CELL_FLAGS, DenseModel, StateToken, Trunk, advance_depth
+from wavesearch.networks.dense.config import (
+    CELL_FLAGS,
+    DEPTH,
+    EMPTY,
+    LAST_OUTPUTS,
+    MAX_DEPTH,
+    PREDICATES,
+)
+from wavesearch.networks.dense.model import DenseModel, advance_depth
+from wavesearch.networks.dense.probe import EmbeddingProbe
 from wavesearch.networks.dense.teacher import (
     LEAK_DEPTH,
     OFF_PATH,
     ON_PATH,
     TEMPERATURE,
-    compute_open_sides,
     get_next_state,
 )
+from wavesearch.networks.state_token import TransitionTable, create_flag_table
 
 MISS_DEPTH = 0.4  # an empty cell whose true depth is higher was missed
 _MAX_LOGIT = 20.0
@@ -28,55 +38,71 @@ _CURSOR_MARGIN = 4.0
 _MARGIN = 1.0  # by which the logit of a leak or a miss must be on the right side of 0
 
 
-class BatchLosses(NamedTuple):
-    field: Tensor  # [SEARCH samples]: of the reached cells and their depths
-    leaks: Tensor  # [SEARCH samples]: of cells far beyond the front
-    misses: Tensor  # [SEARCH samples]: of cells well behind the front
-    back: Tensor  # [BACK samples]: of the cursor and the path
-    probe: Tensor  # a scalar: of the open sides that the embedding shows
+class BatchResult(NamedTuple):
+    loss_terms: dict[str, Tensor]
+    leaks: Tensor  # [SEARCH samples]: the loss of cells far beyond the front
+    misses: Tensor  # [SEARCH samples]: the loss of cells well behind the front
     written_depth: Tensor  # [SEARCH samples, cells]: the scratchpads that the model wrote
 
 
-def compute_batch_losses(model: DenseModel, batch: Batch, band: float) -> BatchLosses:
-    """Run `model` on `batch`, and return its losses."""
-    to_tensor = partial(torch.as_tensor, device=model.writer.blocked_gain.device)
-    depth, true_depth = to_tensor(batch.depth), to_tensor(batch.true_depth)
-    features, neighbours = to_tensor(batch.features), to_tensor(batch.neighbours)
-    if type(trunk := model.trunk) is Trunk:
-        x = trunk.embed(features.flatten(1))
-        outputs = trunk.run_blocks(x, neighbours)
-        probe = functional.mse_loss(trunk.probe(x), to_tensor(compute_open_sides(batch.features)))
-    else:
-        outputs, probe = model.run_trunk(features, neighbours), depth.new_zeros(())
-    decoded = model.writer.decode_cells(
-        outputs,
-        to_tensor(batch.slots).flatten(),
-        to_tensor(batch.blocked_cells).flatten(),
-        depth.flatten(),
-    )
-    reached_logit, new_depth, cursor_logit, path_logit = (x.view_as(depth) for x in decoded)
-    is_ignored, count = to_tensor(batch.is_ignored), len(true_depth)
-    # An ignored cell is given the right output, so that it adds no loss.
-    true_logit = (true_depth * (band / TEMPERATURE)).clamp(-_MAX_LOGIT, _MAX_LOGIT)
-    reached_logit = torch.where(is_ignored[:count], true_logit, reached_logit[:count])
-    new_depth = torch.where(is_ignored[:count], true_depth, new_depth[:count])
-    field, leaks, misses = _compute_search_losses(
-        reached_logit,
-        new_depth,
-        depth[:count],
-        true_depth,
-        true_logit,
-        to_tensor(batch.blocked),
-    )
-    back = _compute_back_losses(
-        cursor_logit[count:].masked_fill(is_ignored[count:], -_MAX_LOGIT),
-        path_logit[count:].masked_fill(is_ignored[count:], -_MAX_LOGIT),
-        to_tensor(batch.cursor_probabilities),
-        to_tensor(batch.is_wrong_cursor),
-        to_tensor(batch.path_labels),
-    )
-    written_depth = advance_depth(depth[:count], reached_logit.detach(), new_depth.detach())
-    return BatchLosses(field, leaks, misses, back, probe, written_depth)
+class DenseLoss:
+    """Runs `model` on a batch. `band` is the cost that the front advances in a pass."""
+
+    def __init__(
+        self, model: DenseModel, band: float, leak_weight: float, miss_weight: float
+    ) -> None:
+        self._model, self._band, self._device = model, band, model.writer.blocked_gain.device
+        self._leak_weight, self._miss_weight = leak_weight, miss_weight
+        self._probe = EmbeddingProbe(model.trunk)
+        self._flags = create_flag_table(CELL_FLAGS, self._device)
+        self._transitions = TransitionTable(get_next_state, PREDICATES, self._device)
+
+    def __call__(self, arrays: Batch) -> BatchResult:
+        batch: Any = Batch._make(torch.as_tensor(array, device=self._device) for array in arrays)
+        written, _ = self._model.step(batch.planes, batch.scratchpad, batch.state, batch.is_omitted)
+        outputs = written[:, LAST_OUTPUTS].flatten(2).unbind(1)
+        reached_logit, new_depth, cursor_logit, path_logit = outputs
+        is_ignored, true_depth, count = batch.is_ignored, batch.true_depth, len(batch.true_depth)
+
+        # An ignored cell is given the right output, so that it adds no loss.
+        depth = batch.scratchpad[:count, DEPTH].flatten(1)
+        true_logit = (true_depth * (self._band / TEMPERATURE)).clamp(-_MAX_LOGIT, _MAX_LOGIT)
+        reached_logit = torch.where(is_ignored[:count], true_logit, reached_logit[:count])
+        new_depth = torch.where(is_ignored[:count], true_depth, new_depth[:count])
+        field, leaks, misses = _compute_search_losses(
+            reached_logit, new_depth, depth, true_depth, true_logit, batch.planes[:count]
+        )
+        back = _compute_back_losses(
+            cursor_logit[count:].masked_fill(is_ignored[count:], -_MAX_LOGIT),
+            path_logit[count:].masked_fill(is_ignored[count:], -_MAX_LOGIT),
+            batch.cursor_probabilities,
+            batch.is_wrong_cursor,
+            batch.path_labels,
+        )
+        loss_terms = {
+            "search": _average(field + self._leak_weight * leaks + self._miss_weight * misses),
+            "back": _average(back),
+            "probe": 2 * self._probe.compute_loss(),
+            "state": 0.1 * self._compute_state_loss(),
+        }
+        written_depth = advance_depth(depth, reached_logit.detach(), new_depth.detach())
+        return BatchResult(loss_terms, leaks.detach(), misses.detach(), written_depth)
+
+    def _compute_state_loss(self) -> Tensor:
+        """Return the loss on every case: a cell's flags have 16, and the state transition 24."""
+        state_token, transitions = self._model.writer.state_token, self._transitions
+        is_cursor, is_reached, is_deep, is_recent = self._flags
+        predicate_loss = functional.binary_cross_entropy_with_logits(
+            state_token.read_predicates(self._flags),
+            torch.stack([is_cursor * is_reached, is_deep, is_recent]),
+        )
+        predicate_logits = transitions.sample_predicate_logits()
+        return predicate_loss + transitions.compute_loss(state_token, predicate_logits)
+
+
+def _average(sample_losses: Tensor) -> Tensor:
+    """The root keeps one missed gap, with a whole band behind it, from dominating a step."""
+    return 2 * (sample_losses + 1).sqrt().mean() - 2
 
 
 def _compute_search_losses(
@@ -124,28 +150,3 @@ def _compute_back_losses(
         path_logit, (path_labels != OFF_PATH).float(), weight=weights, reduction="none"
     )
     return 0.15 * cursor_loss + 5 * path_errors.mean(dim=1)
-
-
-def compute_state_loss(state_token: StateToken) -> Tensor:
-    """Return the loss on every case: a cell has 16, and the state transition 24."""
-    flags, predicates, cases, next_states = _build_state_tables(state_token.predicates.bias.device)
-    predicate_loss = functional.binary_cross_entropy_with_logits(
-        state_token.read_predicates(flags), predicates
-    )
-    confidence = (1 + 6 * torch.rand(len(cases), PREDICATES)).to(cases.device)
-    state_logits = state_token(cases[:, 0], (2 * cases[:, 1:] - 1) * confidence)
-    return predicate_loss + functional.cross_entropy(state_logits, next_states)
-
-
-@cache
-def _build_state_tables(device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    flags = torch.tensor(list(product((0.0, 1.0), repeat=CELL_FLAGS)), device=device).T
-    is_cursor, is_reached, is_deep, is_recent = flags
-    cases = list(product(range(DONE), *[(False, True)] * PREDICATES))
-    next_states = [get_next_state(state, *map(bool, predicates)) for state, *predicates in cases]
-    return (
-        flags,
-        torch.stack([is_cursor * is_reached, is_deep, is_recent]),
-        torch.tensor(cases, device=device),
-        torch.tensor(next_states, device=device),
-    )

@@ -1,22 +1,30 @@
-"""The dense network: a small transformer over every patch of the map.
+"""The dense network: a small transformer over every patch of the map. Read `DenseModel` first.
 
 - A token is a patch of 4 × 4 pixels. There is no position code, so any map size works.
 - Head h attends to the neighbouring patch in direction h, by a sigmoid of query · key.
 - `Trunk` maps tokens to raw outputs. `Writer` turns those into the whole next scratchpad, through
   fixed skip connections, and reads the next state's logits from it.
+
+A scratchpad has one entry per 2 m cell, in eight channels: the depth behind the front, the path
+bit, the cursor, the previous cursor, and the four outputs of the last pass.
 """
 
 from __future__ import annotations
 
+import inspect
+from typing import Literal
+
 import torch
+from einops import rearrange
 from torch import Tensor, nn
+from torch.nn import functional
 
 from wavesearch.networks.dense.config import (
     BACK,
     BACK_STEP,
+    CELL_FLAGS,
     CELLS,
-    CURSOR_LOGIT,
-    DONE,
+    DEPTH,
     EMPTY,
     FEATURES,
     HEADS,
@@ -24,22 +32,119 @@ from wavesearch.networks.dense.config import (
     MIN_DEPTH,
     NEW_DEPTH,
     OUTPUTS,
-    PATH_LOGIT,
+    PATH,
     PREDICATES,
     PROBE_TARGETS,
-    REACHED_LOGIT,
     RECENT_DEPTH,
     SEARCH,
     DenseConfig,
 )
+from wavesearch.networks.dense.patches import (
+    encode_patches,
+    pad_to_patches,
+    run_on_grid,
+    run_on_list,
+)
 from wavesearch.networks.layers import NeighbourBlock, compute_head_rows, create_linear, run_trunk
+from wavesearch.networks.looped_module import LoopedModule
+from wavesearch.networks.state_token import StateToken
 from wavesearch.runs.custom_code import CustomCode
+from wavesearch.search.cells import CELL_SIZE
 
-CELL_FLAGS = 4  # what the state token reads of a cell: is the cursor, reached, deep, recent
+
+class DenseModel(LoopedModule):
+    """Its `planes` are [batch, 3, height, width]: the obstacles, the start and the goal."""
+
+    def __init__(self, config: DenseConfig, custom_code: CustomCode | None = None) -> None:
+        super().__init__()
+        trunk_class = custom_code.load_class(nn.Module) if custom_code else Trunk
+        self.trunk: nn.Module = trunk_class(config)
+        self.writer = Writer()
+        self.layout = _get_layout(self.trunk)
+
+    def initialize(self, planes: Tensor) -> Tensor:
+        """The start has the depth 0, and both cursors are on the goal."""
+        start, goal = functional.max_pool2d(pad_to_patches(planes[:, 1:], 0), CELL_SIZE).unbind(1)
+        depth, zeros = torch.where(start > 0, 0, EMPTY), torch.zeros_like(start)
+        return torch.stack([depth, zeros, goal, goal, *[zeros] * OUTPUTS], dim=1)
+
+    def step(
+        self, planes: Tensor, scratchpad: Tensor, state: Tensor, is_omitted: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """To save time, training passes `is_omitted`, a mask of patches that need no outputs."""
+        blocked = pad_to_patches(planes[:, :1], 1)
+        patches = encode_patches(blocked[:, 0], scratchpad, state)
+        if self.layout == "grid":
+            outputs = run_trunk(self.trunk, CELLS * OUTPUTS, patches.tokens)
+        elif self.layout == "list" or is_omitted is not None:
+            outputs = run_on_list(self.trunk, patches, is_omitted)
+        else:
+            outputs = run_on_grid(self.trunk, patches)
+        blocked_cells = functional.avg_pool2d(blocked, CELL_SIZE).floor()
+        scratchpad, logits = self.writer(unpack_cells(outputs), blocked_cells, scratchpad, state)
+        return scratchpad, logits
+
+    def decode(self, scratchpad: Tensor) -> Tensor:
+        return scratchpad[:, PATH] > 0
+
+    def summarize(self, scratchpad: Tensor) -> Tensor:
+        """Return the number of reached cells, and the greatest depth."""
+        depth = scratchpad[:, DEPTH].flatten(1)
+        return torch.stack([(depth > EMPTY).sum(dim=1), depth.amax(dim=1)], dim=1)
+
+
+class Writer(nn.Module):
+    """The output layer: from the trunk's outputs to the next scratchpad and state."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.blocked_gain = nn.Parameter(torch.full((OUTPUTS,), -6.0))
+        self.state_token = StateToken(PREDICATES, flag_count=CELL_FLAGS)
+        with torch.no_grad():
+            self.blocked_gain[NEW_DEPTH] = 0
+
+    def forward(
+        self, outputs: Tensor, blocked_cells: Tensor, scratchpad: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The first three arguments are [batch, channels, rows, columns], of cells."""
+        depth, path, cursor, previous = scratchpad[:, :4].flatten(2).unbind(1)  # [batch, cells]
+        x = (outputs + self.blocked_gain[:, None, None] * blocked_cells).flatten(2).unbind(1)
+        reached_logit = 2 * x[0] + 8.0 * (depth > EMPTY) - 3
+        new_depth, cursor_logit, path_logit = 0.3 * x[1] + 0.5, 2 * x[2], 2 * x[3] - 3
+
+        # SEARCH advances the front. BACK makes it retreat and DRAW clears it; both add to the path.
+        is_search, is_back = (state == SEARCH)[:, None], (state == BACK)[:, None]
+        retreated = torch.where(is_back & (depth >= BACK_STEP), depth - BACK_STEP, EMPTY)
+        written = torch.where(is_search, advance_depth(depth, reached_logit, new_depth), retreated)
+        path = torch.where(~is_search & (path_logit > 0), 1, path)
+        best_cell = torch.zeros_like(cursor).scatter(1, cursor_logit.argmax(1, keepdim=True), 1)
+        previous = torch.where(is_back, cursor, previous)
+        cursor = torch.where(is_back, best_cell, cursor)
+
+        is_reached = written >= BACK_STEP  # so the cursor's first step is as short as the others
+        is_recent = (written > EMPTY) & (depth > EMPTY) & (written < RECENT_DEPTH)
+        flags = torch.stack(
+            [cursor, is_reached.float(), (written >= 1).float(), is_recent.float()], 1
+        )
+        state_logits = self.state_token(state, self.state_token.read_predicates(flags).amax(dim=2))
+        last_outputs = reached_logit, new_depth, cursor_logit, path_logit
+        channels = torch.stack([written, path, cursor, previous, *last_outputs], dim=1)
+        return channels.view_as(scratchpad), state_logits
+
+
+def advance_depth(depth: Tensor, reached_logit: Tensor, new_depth: Tensor) -> Tensor:
+    """Return the depths that a SEARCH pass writes."""
+    reached_depth = torch.where(depth > EMPTY, depth + 1, new_depth.clamp(MIN_DEPTH, MAX_DEPTH))
+    return torch.where(reached_logit > 0, reached_depth, EMPTY)
+
+
+def unpack_cells(outputs: Tensor) -> Tensor:
+    """Return the trunk's `outputs`, a grid of patches, as planes of cells."""
+    return rearrange(outputs, "b r c (y x output) -> b output (r y) (c x)", y=2, x=2)
 
 
 def _normalize_rms(x: Tensor) -> Tensor:
-    return x * ((x * x).mean(dim=1) + 1e-6).rsqrt()[:, None]
+    return x * ((x * x).mean(dim=-1, keepdim=True) + 1e-6).rsqrt()
 
 
 class Embedding(nn.Module):
@@ -52,10 +157,9 @@ class Embedding(nn.Module):
         stem_width = CELLS * config.stem
         self.merge = create_linear(stem_width, config.width, stem_width**-0.5, bias=False)
 
-    def forward(self, tokens: Tensor) -> Tensor:  # [tokens, CELLS × FEATURES] → [tokens, width]
-        cells = self.stem(tokens.reshape(-1, FEATURES)).relu()
-        x: Tensor = self.linear(tokens)
-        return x.addmm(cells.reshape(-1, self.merge.in_features), self.merge.weight.T)
+    def forward(self, tokens: Tensor) -> Tensor:  # [..., CELLS × FEATURES] → [..., width]
+        cells = self.stem(tokens.unflatten(-1, (CELLS, FEATURES))).relu()
+        return self.linear(tokens) + self.merge(cells.flatten(-2))  # type: ignore[no-any-return]
 
 
 class Block(NeighbourBlock):
@@ -84,13 +188,14 @@ class Block(NeighbourBlock):
 
     def update(self, x: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         attention = ((query * key) @ self.sum_heads).sigmoid() @ self.to_values
-        x = x.addmm(attention * value, self.mix.weight.T)
+        x = x + self.mix(attention * value)
         normalized = _normalize_rms(x)
-        return x.addmm(self.gate(normalized).relu() * self.up(normalized), self.down.weight.T)
+        mlp_output: Tensor = self.down(self.gate(normalized).relu() * self.up(normalized))
+        return x + mlp_output
 
 
 class Trunk(nn.Module):
-    """A recipe's `model` may name a class to replace this one, with the same signatures."""
+    """A recipe's `model` may name a class to replace this one; see docs/extending.md."""
 
     def __init__(self, config: DenseConfig) -> None:
         super().__init__()
@@ -101,7 +206,10 @@ class Trunk(nn.Module):
         self.probe = nn.Linear(config.width, CELLS * PROBE_TARGETS)
 
     def forward(self, tokens: Tensor, neighbours: Tensor) -> Tensor:
-        """[tokens, CELLS × FEATURES] and [tokens, HEADS] → [tokens, CELLS × OUTPUTS]."""
+        """Map `tokens` [..., CELLS × FEATURES], a grid or a list, to [..., CELLS × OUTPUTS].
+
+        `neighbours` [..., HEADS] holds indices into the flattened tokens.
+        """
         return self.run_blocks(self.embed(tokens), neighbours)
 
     def run_blocks(self, x: Tensor, neighbours: Tensor) -> Tensor:
@@ -112,121 +220,9 @@ class Trunk(nn.Module):
         return self.read(x)  # type: ignore[no-any-return]
 
 
-class StateToken(nn.Module):
-    """A linear layer reads predicates per cell; an MLP reads the next state from their maxima."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.predicates = nn.Linear(CELL_FLAGS, PREDICATES)
-        self.mlp = nn.Sequential(nn.Linear(DONE + PREDICATES, 32), nn.ReLU(), nn.Linear(32, 4))
-
-    def read_predicates(self, flags: Tensor) -> Tensor:  # [CELL_FLAGS, cells] → [PREDICATES, cells]
-        return 8 * (self.predicates.weight @ flags + self.predicates.bias[:, None])
-
-    def forward(self, state: Tensor, predicate_logits: Tensor) -> Tensor:  # [n], [n, PREDICATES]
-        one_hot = state[:, None] == torch.arange(DONE, device=state.device)
-        inputs = torch.cat([2.0 * one_hot, 4 * predicate_logits.sigmoid() - 2], dim=1)
-        return self.mlp(inputs)  # type: ignore[no-any-return]
-
-
-class Writer(nn.Module):
-    """The output layer: from the trunk's outputs to the next scratchpad and state."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.blocked_gain = nn.Parameter(torch.full((OUTPUTS,), -6.0))
-        self.state_token = StateToken()
-        with torch.no_grad():
-            self.blocked_gain[NEW_DEPTH] = 0
-
-    def decode_cells(
-        self, outputs: Tensor, slots: Tensor, blocked_cells: Tensor, depth: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return the reached logit, new depth, cursor logit and path logit, each [cells]."""
-        x = outputs.reshape(-1, OUTPUTS).index_select(0, slots).T
-        x = x + self.blocked_gain[:, None] * blocked_cells
-        return (
-            2 * x[REACHED_LOGIT] + 8.0 * (depth > EMPTY) - 3,
-            0.3 * x[NEW_DEPTH] + 0.5,
-            2 * x[CURSOR_LOGIT],
-            2 * x[PATH_LOGIT] - 3,
-        )
-
-    def forward(
-        self,
-        outputs: Tensor,  # [tokens, CELLS × OUTPUTS]
-        slots: Tensor,  # [cells], as are the next three
-        blocked_cells: Tensor,
-        depth: Tensor,
-        path: Tensor,
-        cursor: Tensor,  # a scalar, as are the next two
-        previous: Tensor,
-        state: Tensor,
-    ) -> tuple[Tensor, ...]:
-        """Return the next depth, path, cursor and previous cursor, and the state logits [4].
-
-        The reached, cursor and path logits follow, for traces.
-        """
-        reached_logit, new_depth, cursor_logit, path_logit = self.decode_cells(
-            outputs, slots, blocked_cells, depth
-        )
-        is_search, is_back = state == SEARCH, state == BACK
-        retreated = torch.where(is_back & (depth >= BACK_STEP), depth - BACK_STEP, EMPTY)
-        written = torch.where(is_search, advance_depth(depth, reached_logit, new_depth), retreated)
-        path = path | (~is_search & (path_logit > 0))
-        previous = torch.where(is_back, cursor, previous)
-        cursor = torch.where(is_back, cursor_logit.argmax(), cursor)
-
-        is_reached = written >= BACK_STEP  # so the cursor's first step is as short as the others
-        is_recent = (written > EMPTY) & (depth > EMPTY) & (written < RECENT_DEPTH)
-        is_cursor = torch.arange(depth.shape[0], device=depth.device) == cursor
-        flags = torch.stack([is_cursor, is_reached, written >= 1, is_recent]).to(depth.dtype)
-        predicate_logits = self.state_token.read_predicates(flags).amax(dim=1)
-        state_logits = self.state_token(state[None], predicate_logits[None])[0]
-        return (
-            written,
-            path,
-            cursor,
-            previous,
-            state_logits,
-            reached_logit,
-            cursor_logit,
-            path_logit,
-        )
-
-
-def advance_depth(depth: Tensor, reached_logit: Tensor, new_depth: Tensor) -> Tensor:
-    """Return the depths that a SEARCH pass writes."""
-    reached_depth = torch.where(depth > EMPTY, depth + 1, new_depth.clamp(MIN_DEPTH, MAX_DEPTH))
-    return torch.where(reached_logit > 0, reached_depth, EMPTY)
-
-
-class DenseModel(nn.Module):
-    def __init__(self, config: DenseConfig, custom_code: CustomCode | None = None) -> None:
-        super().__init__()
-        self.trunk: nn.Module = (custom_code.load_class(nn.Module) if custom_code else Trunk)(
-            config
-        )
-        self.writer = Writer()
-
-    def run_trunk(self, features: Tensor, neighbours: Tensor) -> Tensor:
-        """[tokens, CELLS, FEATURES] and [tokens, HEADS] → [tokens, CELLS × OUTPUTS]."""
-        return run_trunk(self.trunk, features, neighbours, CELLS * OUTPUTS)
-
-    def forward(
-        self,
-        features: Tensor,
-        neighbours: Tensor,
-        slots: Tensor,
-        blocked_cells: Tensor,
-        depth: Tensor,
-        path: Tensor,
-        cursor: Tensor,
-        previous: Tensor,
-        state: Tensor,
-    ) -> tuple[Tensor, ...]:
-        """One full pass. The arguments from `slots` on, and the result, are those of `Writer`."""
-        outputs = self.run_trunk(features, neighbours)
-        return tuple(
-            self.writer(outputs, slots, blocked_cells, depth, path, cursor, previous, state)
-        )
+def _get_layout(trunk: nn.Module) -> Literal["grid", "list", "either"]:
+    """A custom trunk takes a patch list if its `forward` has a parameter for the neighbours."""
+    if type(trunk) is Trunk:
+        return "either"
+    parameters = inspect.signature(trunk.forward).parameters
+    return "grid" if len(parameters) == 1 and "*" not in str(*parameters.values()) else "list"

@@ -2,48 +2,106 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wavesearch.arrays import Region
+from wavesearch.arrays import Float32Array, Region
 from wavesearch.errors import QueryTooLargeError
+from wavesearch.geometry import CellRectangle
 from wavesearch.hardware import get_core_count
-from wavesearch.maps.grid_map import Map
+from wavesearch.networks.backends import Backend, TorchBackend
 from wavesearch.networks.dense.config import (
     BACK_STEP,
-    CELLS,
+    CURSOR,
+    DEPTH,
     EMPTY,
-    OUTPUTS,
+    LAST_OUTPUTS,
+    PATH,
     RECENT_DEPTH,
+    SHARED_TOKEN_COUNT,
     DenseConfig,
 )
-from wavesearch.networks.dense.incremental import IncrementalTrunk, get_activation_widths
-from wavesearch.networks.dense.scratchpad import DenseScratchpad
+from wavesearch.networks.dense.cpu_backend import CpuBackend
 from wavesearch.networks.dense.teacher import get_next_state
-from wavesearch.networks.runtime import ArrayFunction, RunLoader, Runtime, wrap_torch_module
+from wavesearch.networks.loading import ModelLoader
+from wavesearch.networks.runtime import Runtime
+from wavesearch.networks.unrolling import ModuleRolloutModel, ModuleScratchpad
 from wavesearch.runs.run import CONFIG_FILE, Run
-from wavesearch.search.cells import CELL_SIZE
+from wavesearch.search.cells import CELL_SIZE, downsample_mask, upsample_mask
 from wavesearch.search.query import Query
-from wavesearch.search.rollout import LoopedPlanner, RolloutModel, RolloutOverrides
-from wavesearch.search.route import STATES, State
-
-if TYPE_CHECKING:
-    from wavesearch.networks.dense.model import DenseModel
+from wavesearch.search.rollout import LoopedPlanner, RolloutOverrides
+from wavesearch.search.route import STATES, CellState, State, Step
 
 MAX_MAP_SIZE = 2048  # of a square map, in pixels; its cached activations take 1 GB
 MAX_WORKERS = 4  # each holds one route's activations
+STALL_PASSES = 10  # in which the wave neither grows to a new size nor retreats
+COST_MARGIN = 1.15  # the wave's costs are approximate
 
 
-class DenseRolloutModel(RolloutModel[DenseScratchpad]):
-    """`function` is `DenseModel.forward`. Subclasses may compute the same result another way."""
+class DenseScratchpad(ModuleScratchpad):
+    def __init__(self, backend: Backend, query: Query) -> None:
+        grid_map, _, self.goal = query
+        super().__init__(
+            backend,
+            np.array([grid_map.blocked, *query.create_endpoint_planes()]),
+            # Enough for a corridor one pixel wide that winds through every free pixel, both ways.
+            max_passes=grid_map.free_cell_count + 20,
+            tokens_per_pass=SHARED_TOKEN_COUNT
+            + int(downsample_mask(downsample_mask(~grid_map.blocked)).sum()),
+        )
+        self.searched_depth: Float32Array | None = None  # at the end of SEARCH
+        self._max_reached_count, self._max_depth, self._idle_passes = 1.0, 0.0, 0
 
+    def record_pass(self, state: State, values: Any, summary: Float32Array) -> None:
+        if state is State.BACK and self.searched_depth is None:
+            self.searched_depth = self.read()[DEPTH]
+        super().record_pass(state, values, summary)
+        reached_count, max_depth = summary.tolist()
+        has_progressed = reached_count > self._max_reached_count or max_depth < self._max_depth
+        self._max_reached_count = max(self._max_reached_count, reached_count)
+        self._max_depth = max_depth
+        self._idle_passes = 0 if has_progressed else self._idle_passes + 1
+        self.is_stalled = self._idle_passes >= STALL_PASSES
+
+    def to_pixels(self, cells: NDArray[Any]) -> NDArray[Any]:
+        return np.ascontiguousarray(upsample_mask(cells, self.shape))
+
+    def create_step(self, pass_index: int, state: State, /) -> Step:
+        values = self.read()
+        depth = np.where(values[DEPTH] > EMPTY, values[DEPTH], np.float32(np.nan))
+        cell_states = (depth >= 1) * np.uint8(CellState.CLOSED)
+        cell_states[depth < 1] = CellState.OPEN
+        cell_states[values[PATH] > 0] = CellState.PATH
+        if state in (State.BACK, State.DRAW):
+            cell_states[values[CURSOR] > 0] = CellState.CURSOR
+        return Step(pass_index, state, self.to_pixels(cell_states), depth=self.to_pixels(depth))
+
+    def compute_probabilities(self) -> dict[str, Float32Array]:
+        from scipy.special import expit, softmax  # slow to import
+
+        reached_logit, _, cursor_logit, path_logit = self.read()[LAST_OUTPUTS]
+        return {
+            "reached": self.to_pixels(expit(reached_logit)),
+            "cursor": self.to_pixels(softmax(cursor_logit)),  # it sums to 1 over the cells
+            "path": self.to_pixels(expit(path_logit)),
+        }
+
+
+class DenseRolloutModel(ModuleRolloutModel[DenseScratchpad]):
     cell_size, line_width = CELL_SIZE, 3 * CELL_SIZE
 
-    def __init__(self, function: ArrayFunction, config: DenseConfig) -> None:
-        self._function, self._config = function, config
+    def __init__(self, backend: Backend, band: float, *, is_batched: bool) -> None:
+        super().__init__(backend)
+        self._band, self.batch_size = band, self.batch_size if is_batched else 1
+
+    @classmethod
+    def from_module(cls, model: Any, config: DenseConfig, device: object) -> DenseRolloutModel:
+        """Return the rollout model that calls `model`, a DenseModel on `device`."""
+        # In one patch list, a custom trunk's global operations would mix the routes.
+        is_batched = model.layout != "list"
+        return cls(TorchBackend(model, device), config.band, is_batched=is_batched)
 
     def validate_query(self, query: Query) -> None:
         height, width = query.grid_map.shape
@@ -56,49 +114,21 @@ class DenseRolloutModel(RolloutModel[DenseScratchpad]):
 
     def create_scratchpad(self, query: Query) -> DenseScratchpad:
         self.validate_query(query)
-        return DenseScratchpad(query, self._config.band)
-
-    def run_pass(
-        self, scratchpads: Sequence[DenseScratchpad], states: Sequence[State], /
-    ) -> list[State]:
-        next_states = []
-        for scratchpad, state in zip(scratchpads, states, strict=True):
-            depth, path, cursor, previous, state_logits, *logits = self._run_model(
-                scratchpad, state
-            )
-            if scratchpad.pass_outputs:
-                scratchpad.pass_outputs.probabilities = scratchpad.compute_probabilities(*logits)
-                scratchpad.pass_outputs.state_logits = state_logits
-            scratchpad.write(depth, path, int(cursor), int(previous))
-            next_states.append(STATES[int(state_logits.argmax())])
-        return next_states
+        return DenseScratchpad(self.backend, query)
 
     def find_competing_region(self, scratchpad: DenseScratchpad) -> Region | None:
-        return scratchpad.find_competing_region()
+        """Return the bounds of the cells that lay further behind the last front than the goal."""
+        if scratchpad.searched_depth is None:
+            return None
+        (height, width), goal = scratchpad.shape, scratchpad.goal
+        rows, columns = np.ogrid[:height:CELL_SIZE, :width:CELL_SIZE]
+        distances = np.hypot(rows - goal[0], columns - goal[1])
+        depth = scratchpad.searched_depth[: distances.shape[0], : distances.shape[1]]
+        is_competing = (depth > EMPTY) & (distances <= COST_MARGIN * self._band * (depth + 1))
+        return CellRectangle(*CELL_SIZE * np.array(CellRectangle.from_mask(is_competing))).region
 
     def create_teacher_overrides(self, query: Query) -> RolloutOverrides[DenseScratchpad]:
         return RolloutOverrides(_get_teacher_state)
-
-    def _run_model(self, scratchpad: DenseScratchpad, state: State) -> Sequence[NDArray[Any]]:
-        scratchpad.encode(state)
-        tokens = scratchpad.tokens
-        return self._function(tokens.features, tokens.neighbours, *scratchpad.get_inputs(state))
-
-
-class IncrementalRolloutModel(DenseRolloutModel):
-    """Recomputes only the tokens that a pass can have changed. `writer` is `Writer.forward`."""
-
-    def __init__(
-        self, stages: Sequence[ArrayFunction], writer: ArrayFunction, config: DenseConfig
-    ) -> None:
-        super().__init__(writer, config)
-        self._stages = stages
-
-    def _run_model(self, scratchpad: DenseScratchpad, state: State) -> Sequence[NDArray[Any]]:
-        if scratchpad.trunk is None:
-            scratchpad.trunk = IncrementalTrunk(self._stages, self._config, scratchpad.tokens)
-        outputs = scratchpad.trunk.update_outputs(scratchpad.encode(state))
-        return self._function(outputs, *scratchpad.get_inputs(state))
 
 
 def _get_teacher_state(scratchpad: DenseScratchpad, state: State, _passes: int) -> State:
@@ -107,61 +137,24 @@ def _get_teacher_state(scratchpad: DenseScratchpad, state: State, _passes: int) 
     The rule is stated for the written scratchpad, whose depths are BACK_STEP lower after BACK
     and 1 higher after SEARCH, so the thresholds move by those. SEARCH can end one pass late.
     """
-    depth = scratchpad.depth
+    depth, cursor = scratchpad.read()[[DEPTH, CURSOR]]
     next_state = get_next_state(
         STATES.index(state),
-        cursor_reached=bool(depth[scratchpad.cursor] > EMPTY),
+        cursor_reached=bool(depth.flat[cursor.argmax()] > EMPTY),
         has_deep=bool(depth.max() >= 1 + BACK_STEP),
         has_recent=bool(((depth > EMPTY) & (depth < RECENT_DEPTH - 1)).any()),
     )
     return STATES[next_state]
 
 
-def wrap_model(model: DenseModel, config: DenseConfig, device: str) -> DenseRolloutModel:
-    """Return `model`, which is on `device`, as a rollout model in eager torch."""
-    from wavesearch.networks.dense.model import Trunk
-    from wavesearch.networks.layers import split_stages
-
-    if device != "cpu" or type(model.trunk) is not Trunk:
-        return DenseRolloutModel(wrap_torch_module(model, device), config)
-    stages = [wrap_torch_module(stage) for stage in split_stages(model.trunk)]
-    return IncrementalRolloutModel(stages, wrap_torch_module(model.writer), config)
-
-
 def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[DenseScratchpad]:
     """Return the planner of `run`. With a cached ONNX export, this does not import torch."""
     config = DenseConfig.from_dict(run.config.size, run.directory / CONFIG_FILE)
-    custom_code = run.custom_code.get("model")
-
-    def create_model() -> DenseModel:
-        from wavesearch.networks.dense.model import DenseModel
-
-        return DenseModel(config, custom_code)
-
-    # A call is too small to share among threads, so each core takes its own routes.
-    loader = RunLoader(run, runtime, create_model, [f"{__package__}.model"], onnx_thread_count=1)
-    example = DenseScratchpad(
-        Query(Map.from_mask(np.zeros((8, 12), np.bool_)), (0, 0), (0, 0)), config.band
-    )
-    tokens, inputs = example.tokens, example.get_inputs(State.SEARCH)
-    # A custom trunk's receptive field is unknown, and a GPU is faster on the whole map.
-    if custom_code or runtime.device != "cpu":
-        model = DenseRolloutModel(
-            loader.load_part(
-                "model", lambda model: model, tokens.features, tokens.neighbours, *inputs
-            ),
-            config,
-        )
+    loader = ModelLoader(run, runtime, f"{__package__}.model:DenseModel", config)
+    if runtime.engine == "torch" or runtime.device != "cpu":
+        model = DenseRolloutModel.from_module(loader.get_model(), config, runtime.device)
     else:
-        *activations, outputs = (
-            np.zeros((len(tokens), width), np.float32)
-            for width in (*get_activation_widths(config), CELLS * OUTPUTS)
-        )
-        stages = loader.load_stages(config.depth, tokens.features, activations)
-        writer = loader.load_part("writer", lambda model: model.writer, outputs, *inputs)
-        model = IncrementalRolloutModel(stages, writer, config)
-    if runtime.uses_onnx:
+        model = DenseRolloutModel(CpuBackend(loader, config), config.band, is_batched=False)
+    if loader.uses_onnx:  # a call is too small to share among threads, so each takes its own routes
         model.worker_count = min(runtime.threads or get_core_count(), MAX_WORKERS)
-    planner = LoopedPlanner(run.name, model)
-    planner.load_module = loader.get_model
-    return planner
+    return loader.create_planner(model)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,16 +16,18 @@ from wavesearch.arrays import Float32Array
 from wavesearch.config import BaseConfig
 from wavesearch.errors import RunError
 from wavesearch.networks.dense import teacher
-from wavesearch.networks.dense.batch import create_batch
+from wavesearch.networks.dense.batch import Batch, create_batch
 from wavesearch.networks.dense.config import EMPTY, DenseConfig
 from wavesearch.networks.dense.data import EpisodeSampler
-from wavesearch.networks.dense.loss import compute_batch_losses, compute_state_loss
+from wavesearch.networks.dense.loss import BatchResult, DenseLoss
 from wavesearch.networks.dense.model import DenseModel, Trunk
-from wavesearch.networks.dense.planner import wrap_model
+from wavesearch.networks.dense.planner import DenseRolloutModel
 from wavesearch.networks.dense.teacher import LEAK_DEPTH, UNREACHABLE, CheckedTeacher, Episode
 from wavesearch.routes.sampling import route_set
 from wavesearch.search.rollout import LoopedPlanner
+from wavesearch.training.pool import ReplayBuffer, SamplePool
 from wavesearch.training.recipe import Recipe
+from wavesearch.training.symmetries import SYMMETRY_COUNT
 from wavesearch.training.task import Task, compute_success_rates, list_block_matrices
 
 POOL_SIZE = 144
@@ -49,6 +51,16 @@ class DenseTaskConfig(BaseConfig):
     validation_window: PositiveInt = 128
 
 
+class _StepRecord(NamedTuple):
+    """What `compute_loss` leaves for `advance_samples`."""
+
+    rng: Generator
+    pool_indices: list[int]  # of the first SEARCH samples
+    searched: list[Episode]
+    batch: Batch
+    result: BatchResult
+
+
 class DenseTask(Task[DenseConfig, DenseTaskConfig]):
     size_class, config_class = DenseConfig, DenseTaskConfig
     batch_keys = ("search_samples", "replay_samples", "back_samples")
@@ -67,14 +79,14 @@ class DenseTask(Task[DenseConfig, DenseTaskConfig]):
             )
         code = recipe.custom_code.get("teacher")
         checked_teacher = CheckedTeacher(code, config.price_weight * clearance_price)
-        self._sampler = EpisodeSampler(sources, self.size.band, checked_teacher)
+        sampler = EpisodeSampler(sources, self.size.band, checked_teacher)
         if recipe.validations:
             self._validation_routes = route_set(
                 districts[-1], "val", window=config.validation_window, n=config.validation_routes
             )
-        rng = self.create_rng(0)
-        self._pool = [self._sampler.sample_episode(rng) for _ in range(POOL_SIZE)]
-        self._replay_buffer: list[Episode] = self._pool[:1]
+        self._pool = SamplePool(sampler.sample_episode, POOL_SIZE, self.create_rng(0))
+        self._replay_buffer = ReplayBuffer(self._pool[0], REPLAY_BUFFER_SIZE)
+        self._loss = DenseLoss(self.model, self.size.band, config.leak_weight, config.miss_weight)
         if recipe.should_compile(device.type):
             trunk = self.model.trunk
             # The blocks share one compiled graph, which takes a fraction of the time to build.
@@ -86,19 +98,24 @@ class DenseTask(Task[DenseConfig, DenseTaskConfig]):
 
     def compute_loss(self, step: int) -> Tensor:
         config, rng = self.config, self.create_rng(step + 1)
-        pool_indices = rng.choice(POOL_SIZE, config.search_samples, replace=False)
+        pool_indices = self._pool.sample_indices(config.search_samples, rng)
         searched = [self._pool[index] for index in pool_indices]
         searched += [self._sample_replay(rng) for _ in range(config.replay_samples)]
         traced = [
-            self._sample_replay(rng) if rng.random() < 0.3 else self._pool[rng.integers(POOL_SIZE)]
+            self._sample_replay(rng) if rng.random() < 0.3 else self._pool.sample(rng)
             for _ in range(config.back_samples)
         ]
         batch = create_batch(searched, traced, self.size.band, rng)
-        losses = compute_batch_losses(self.model, batch, self.size.band)
+        result = self._loss(batch)
+        self._last_step = _StepRecord(rng, pool_indices, searched, batch, result)
+        return self.sum_losses(**result.loss_terms)
 
-        for errors in (losses.leaks, losses.misses):
-            self._store_replay(searched, errors.detach().cpu().numpy())
-        written = losses.written_depth.cpu().numpy()
+    def advance_samples(self, step: int) -> None:
+        """Store the worst samples for replay, and move the pool's searches on by one pass."""
+        config, (rng, pool_indices, searched, batch, result) = self.config, self._last_step
+        for errors in (result.leaks, result.misses):
+            self._store_replay(searched, errors.cpu().numpy())
+        written = result.written_depth.cpu().numpy()
         # The next labels can be inferred only if an error is one pass old, and a leak is small.
         is_leak = (written > EMPTY) & (batch.true_depth < LEAK_DEPTH)
         is_usable = ~batch.has_errors & (is_leak.sum(axis=1) <= MAX_LEAKED_CELLS)
@@ -106,18 +123,7 @@ class DenseTask(Task[DenseConfig, DenseTaskConfig]):
         for row, index in enumerate(pool_indices):
             if not (is_usable[row] and rng.random() < on_policy_probability):
                 written[row] = teacher.create_scratchpad_depth(batch.true_depth[row])
-            self._pool[index] = self._advance_episode(searched[row], written[row], rng)
-        search_losses = (
-            losses.field + config.leak_weight * losses.leaks + config.miss_weight * losses.misses
-        )
-        # The root keeps one missed gap, with a whole band behind it, from dominating a step.
-        search_loss, back_loss = (
-            2 * (x + 1).sqrt().mean() - 2 for x in (search_losses, losses.back)
-        )
-        state_loss = compute_state_loss(self.model.writer.state_token)
-        return self.sum_losses(
-            search=search_loss, back=back_loss, probe=2 * losses.probe, state=0.1 * state_loss
-        )
+            self._pool.update(index, self._advance_episode(searched[row], written[row]), rng)
 
     def _store_replay(self, episodes: Sequence[Episode], errors: Float32Array) -> None:
         """Store the episode with the largest of `errors`, with the cells that it lacks added."""
@@ -125,42 +131,29 @@ class DenseTask(Task[DenseConfig, DenseTaskConfig]):
         episode = episodes[int((errors * is_eligible).argmax())]
         true_depth = teacher.compute_true_depth(episode.cost, self.size.band)
         depth = np.where((episode.depth == EMPTY) & (true_depth >= 0), true_depth, episode.depth)
-        stored = replace(episode, depth=depth, replay_count=episode.replay_count + 1)
-        self._replay_buffer = [*self._replay_buffer[1 - REPLAY_BUFFER_SIZE :], stored]
+        self._replay_buffer.add(
+            replace(episode, depth=depth, replay_count=episode.replay_count + 1)
+        )
 
     def _sample_replay(self, rng: Generator) -> Episode:
-        episode = self._replay_buffer[rng.integers(len(self._replay_buffer))]
-        return episode.apply_symmetry(int(rng.integers(8)))
+        return self._replay_buffer.sample(rng).apply_symmetry(int(rng.integers(SYMMETRY_COUNT)))
 
-    def _advance_episode(self, episode: Episode, depth: Float32Array, rng: Generator) -> Episode:
-        """Return `episode` one band on, with the scratchpad `depth`; a new one if it has ended."""
+    def _advance_episode(self, episode: Episode, depth: Float32Array) -> Episode | None:
+        """Return `episode` one band on, with the scratchpad `depth`; None if it has ended."""
         is_reachable = episode.cost < UNREACHABLE
         cost = episode.cost - self.size.band * is_reachable
         if episode.pass_count + 1 >= MAX_EPISODE_PASSES or not (is_reachable & (cost > 0)).any():
-            return self._sampler.sample_episode(rng)
+            return None
         return replace(episode, cost=cost, depth=depth.copy(), pass_count=episode.pass_count + 1)
 
     def validate(self) -> dict[str, float]:
-        planner = LoopedPlanner("", wrap_model(self.model, self.size, str(self.device)))
-        return compute_success_rates(planner, self._validation_routes)
+        model = DenseRolloutModel.from_module(self.model, self.size, self.device)
+        with torch.compiler.set_stance("force_eager"):  # the blocks were compiled for training
+            return compute_success_rates(LoopedPlanner("", model), self._validation_routes)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "pool": _pack_episodes(self._pool),
-            "replay_buffer": _pack_episodes(self._replay_buffer),
-        }
+        return {"pool": self._pool.serialize(), "replay_buffer": self._replay_buffer.serialize()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._pool = _unpack_episodes(state["pool"])
-        self._replay_buffer = _unpack_episodes(state["replay_buffer"])
-
-
-def _pack_episodes(episodes: Sequence[Episode]) -> list[Tensor]:
-    return [
-        torch.from_numpy(np.array([getattr(episode, field.name) for episode in episodes]))
-        for field in fields(Episode)
-    ]
-
-
-def _unpack_episodes(tensors: Sequence[Tensor]) -> list[Episode]:
-    return [Episode(*values) for values in zip(*(t.numpy() for t in tensors), strict=True)]
+        self._pool.restore(state["pool"])
+        self._replay_buffer.restore(state["replay_buffer"])

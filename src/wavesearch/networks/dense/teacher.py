@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -18,12 +18,12 @@ from wavesearch.networks.dense.config import (
     DRAW,
     EMPTY,
     MAX_DEPTH,
-    PROBE_TARGETS,
     SEARCH,
 )
 from wavesearch.runs.custom_code import CustomCode, require_plane, wrap_custom_errors
 from wavesearch.search.cells import CELL_SIZE
 from wavesearch.search.dijkstra import SearchTree, dijkstra_kernel
+from wavesearch.training.symmetries import apply_symmetry
 
 PRICE_WEIGHT = 0.8  # the default fraction of each price above 1 that the wave counts
 UNREACHABLE = 1e6  # the cost of a pixel that no path reaches; finite, so that sums are defined
@@ -31,7 +31,6 @@ LEAK_DEPTH = -0.5  # a reached cell whose true depth is lower has leaked
 TEMPERATURE = 0.7  # of the soft labels, in units of cost
 OFF_PATH, BESIDE_PATH, ON_PATH = range(3)
 
-_SIDES = (5, 6, -4), (6, 10, 1), (9, 10, 4), (5, 9, -1)  # two pixels, and the step outwards
 _BACK_RADIUS = 2.4  # in bands: how far from the cursor BACK labels are computed
 _DEPTH_REWARD = 0.6  # below 1, so that the best next cursor is the first cell of depth 1
 
@@ -140,17 +139,8 @@ class Episode:
 
     def apply_symmetry(self, symmetry_index: int) -> Episode:
         """Return the episode under one of the square's eight symmetries."""
-        cell_count = len(self.blocked) // CELL_SIZE
-        planes: list[Any] = [
-            self.blocked,
-            self.price,
-            self.cost,
-            self.depth.reshape(cell_count, -1),
-        ]
-        blocked, price, cost, depth = (
-            np.rot90(plane.T if symmetry_index >= 4 else plane, symmetry_index).copy()
-            for plane in planes
-        )
+        planes = self.blocked, self.price, self.cost, self.depth.reshape(len(self.cost[::2]), -1)
+        blocked, price, cost, depth = (apply_symmetry(plane, symmetry_index) for plane in planes)
         return replace(self, blocked=blocked, price=price, cost=cost, depth=depth.ravel())
 
 
@@ -246,23 +236,6 @@ def _sample_segment_length(rng: Generator) -> float:
         int(np.searchsorted([0.65, 0.8], rng.random()))
     ]
     return rng.uniform(low, high)
-
-
-@compile_kernel
-def compute_open_sides(features: Float32Array) -> Float32Array:
-    """Return, per token and cell, whether a step can cross each side, and whether it is split."""
-    targets = np.empty((*features.shape[:2], PROBE_TARGETS), np.float32)
-    for token in range(len(features)):
-        for cell in range(features.shape[1]):
-            # The first 16 features are 4 × 4 pixels, of which 5, 6, 9 and 10 are the cell's.
-            pixels = features[token, cell]
-            for side, (first, second, step) in enumerate(_SIDES):
-                targets[token, cell, side] = (
-                    max(pixels[first], pixels[first + step]) < 0
-                    or max(pixels[second], pixels[second + step]) < 0
-                )
-            targets[token, cell, 4] = pixels[5] == pixels[10] != pixels[6] == pixels[9]
-    return targets.reshape(len(features), -1)
 
 
 @compile_kernel

@@ -14,6 +14,7 @@ from wavesearch.maps.grid_map import MAX_PRICE, MIN_PRICE, Map, compute_clearanc
 from wavesearch.maps.mazes import generate_maze
 from wavesearch.maps.scatter import generate_sharp_prices
 from wavesearch.search.query import Query
+from wavesearch.training.symmetries import apply_symmetry
 
 CROP_SIZE = 32
 CROP_SHAPE = (CROP_SIZE, CROP_SIZE)
@@ -74,7 +75,8 @@ class CropSampler:
             blocked = rng.random(CROP_SHAPE) < rng.uniform(0, 0.45)
         if rng.random() < 0.3:
             blocked = blocked | _sample_clutter(rng)
-        blocked = np.rot90(blocked[:: rng.choice([1, -1])], int(rng.integers(4))).copy()
+        is_mirrored, turn_count = rng.integers(2), int(rng.integers(4))
+        blocked = apply_symmetry(blocked, 4 + (turn_count + 1) % 4 if is_mirrored else turn_count)
         connectivity = 4 if rng.random() < self._four_connected_probability else 8
         is_flat = rng.random() < (0.6 if connectivity == 4 else 0.17)
         price = np.ones(CROP_SHAPE, np.float32) if is_flat else _sample_prices(blocked, rng)

@@ -5,7 +5,7 @@ This module does not import torch. Custom models import CELLS, FEATURES, OUTPUTS
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -49,6 +49,9 @@ _Width = Annotated[int, Field(ge=1, le=2**16)]
 
 class FrontierSize(BaseConfig):
     """The recipe's [size]."""
+
+    input_width: ClassVar[int] = CELLS * FEATURES  # of a token, for custom trunks
+    output_width: ClassVar[int] = CELLS * OUTPUTS
 
     width: _Width = 64  # of a token
     depth: int = Field(default=2, ge=1, le=256)  # the block count

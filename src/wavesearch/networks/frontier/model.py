@@ -31,6 +31,7 @@ from wavesearch.networks.frontier.layout import (
     FrontierSize,
 )
 from wavesearch.networks.layers import NeighbourBlock, compute_head_rows, run_trunk
+from wavesearch.networks.state_token import StateToken
 from wavesearch.runs.custom_code import CustomCode
 
 HEAD_COUNT = 8  # one attention head per direction
@@ -105,17 +106,6 @@ class PerCellHead(nn.Module):
         return self.outputs(cells), self.facts(cells)  # [cells, OUTPUTS], [cells, PREDICATE_COUNT]
 
 
-class StateToken(nn.Module):
-    """The next state's logits, from the one-hot state and the max-pooled predicate logits."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.mlp = nn.Sequential(nn.Linear(4 + PREDICATE_COUNT, 32), nn.ReLU(), nn.Linear(32, 4))
-
-    def forward(self, state: Tensor, predicates: Tensor) -> tuple[Tensor]:  # all [routes, 4]
-        return (self.mlp(torch.cat([2 * state, 4 * predicates.sigmoid() - 2], dim=1)),)
-
-
 class PassModel(nn.Module):
     """A trunk beside the per-cell head: one SEARCH or BACK pass."""
 
@@ -129,7 +119,7 @@ class PassModel(nn.Module):
         `features` is [tokens, CELLS, FEATURES], and `neighbours` is [tokens, 8] token indices.
         """
         cell_outputs, predicate_logits = self.cells(features)
-        trunk_outputs = run_trunk(self.trunk, features, neighbours, CELLS * OUTPUTS)
+        trunk_outputs = run_trunk(self.trunk, CELLS * OUTPUTS, features.flatten(1), neighbours)
         return cell_outputs + trunk_outputs.reshape(-1, OUTPUTS), predicate_logits
 
 
@@ -139,7 +129,7 @@ class FrontierModel(PassModel):
     def __init__(self, size: FrontierSize, custom_code: CustomCode | None = None) -> None:
         trunk_class = custom_code.load_class(nn.Module) if custom_code else Transformer
         super().__init__(trunk_class(size), PerCellHead())
-        self.state_token = StateToken()
+        self.state_token = StateToken(PREDICATE_COUNT, state_count=4)
         self.back_trunk: nn.Module | None = trunk_class(size) if size.back_trunk else None
 
     def create_back_model(self) -> PassModel:

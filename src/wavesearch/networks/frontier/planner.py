@@ -22,10 +22,9 @@ from wavesearch.networks.frontier.layout import (
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad, create_token_batch
 from wavesearch.networks.frontier.staged import run_stages
 from wavesearch.networks.frontier.tokens import pool_predicates
+from wavesearch.networks.loading import ModelLoader
 from wavesearch.networks.runtime import (
     ArrayFunction,
-    OnnxFunction,
-    RunLoader,
     Runtime,
     wrap_torch_module,
 )
@@ -41,7 +40,6 @@ ONNX_BATCH_SIZE = 16
 MIN_SHARED_TOKENS = 512
 DRAW_CHUNK_TOKENS = 1024  # small enough for the features to stay in the processor's cache
 _STATE_INDICES = {state: index for index, state in enumerate(STATES)}
-_ONE_HOT_STATES = np.eye(len(STATES), dtype=np.float32)
 
 
 class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
@@ -85,7 +83,7 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
                 predicates[rows] = [self._run_draw_pass(scratchpads[row]) for row in rows]
             else:
                 predicates[rows] = self._run_trunk_pass([scratchpads[row] for row in rows], state)
-        (logits,) = self._run_state_token(_ONE_HOT_STATES.take(state_indices, axis=0), predicates)
+        (logits,) = self._run_state_token(np.array(state_indices), predicates)
         for row, scratchpad in enumerate(scratchpads):
             if scratchpad.pass_outputs:
                 scratchpad.pass_outputs.state_logits = logits[row]
@@ -132,41 +130,32 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
 def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[FrontierScratchpad]:
     """Return the planner of a frontier run."""
     size = FrontierSize.from_dict(run.config.size, run.directory / CONFIG_FILE)
-
-    def create_model() -> FrontierModel:
-        from wavesearch.networks.frontier.model import FrontierModel
-
-        return FrontierModel(size, run.custom_code.get("model"))
-
-    loader = RunLoader(run, runtime, create_model, [f"{__package__}.model"], onnx_thread_count=1)
+    loader = ModelLoader(run, runtime, f"{__package__}.model:FrontierModel", size)
+    load = partial(loader.load_function, thread_count=1)
     features, neighbours = np.zeros((5, CELLS, FEATURES), np.float32), np.zeros((5, 8), np.int64)
-    state_inputs = _ONE_HOT_STATES, _ONE_HOT_STATES.copy()
-    run_back = loader.load_part(
-        "back", lambda model: model.create_back_model(), features, neighbours
-    )
-    run_cell_head = loader.load_part("cells", lambda model: model.cells, features)
+    state_inputs = np.zeros(5, np.int64), np.zeros((5, PREDICATE_COUNT), np.float32)
+    run_back = load("back", lambda model: model.create_back_model(), features, neighbours)
+    run_cell_head = load("cells", lambda model: model.cells, features)
+    run_state_token = load("state", lambda model: model.state_token, *state_inputs)
+    load_search = partial(load, "search", lambda model: model, features, neighbours)
     run_search: ArrayFunction
-    if (uses_onnx := isinstance(run_back, OnnxFunction)) and "model" not in run.custom_code:
+    if loader.uses_onnx and not loader.custom_model:
         widths = size.width, 8 * size.key, 8 * size.key, 8 * size.value
         activations = [np.zeros((len(features), width), np.float32) for width in widths]
         stages = loader.load_stages(size.depth, features, activations)
         run_search = partial(run_stages, stages, run_cell_head)
     else:
-        run_search = loader.load_part("search", lambda model: model, features, neighbours)
-    run_state_token = loader.load_part("state", lambda model: model.state_token, *state_inputs)
+        run_search = load_search()
     rollout_model = FrontierRolloutModel(
         run_search, run_back, run_cell_head, run_state_token, size, runtime.device
     )
-    if uses_onnx:
+    if loader.uses_onnx:
         # Most passes are too small to split among threads, so each thread runs its own routes.
         thread_count = runtime.threads or get_core_count()
         rollout_model.batch_size, rollout_model.worker_count = ONNX_BATCH_SIZE, thread_count
         if thread_count > 1:
-            rollout_model.run_long_search = loader.load_part(
-                "search", lambda model: model, features, neighbours, thread_count=thread_count
-            )
-    planner = LoopedPlanner(run.name, rollout_model)
-    planner.load_module = loader.get_model
+            rollout_model.run_long_search = load_search(thread_count=thread_count)
+    planner = loader.create_planner(rollout_model)
     task, spec = (run.config.recipe or {}).get("task", {}), run.spec
     if not task.get("sees_price", True):
         description = spec.input_description.replace(", prices", "")

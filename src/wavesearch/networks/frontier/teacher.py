@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wavesearch.arrays import Cell, Float32Array, Float64Array, Int64Array, Mask, UInt8Array
+from wavesearch.files import get_packaged_path
 from wavesearch.jit import compile_kernel
 from wavesearch.networks.frontier.layout import (
     BACK,
@@ -39,6 +40,7 @@ from wavesearch.networks.frontier.layout import (
 )
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad
 from wavesearch.networks.frontier.tokens import get_cell, is_orphan
+from wavesearch.runs.run import Run
 from wavesearch.search.dijkstra import (
     COLUMN_STEP,
     EXCLUDED,
@@ -111,13 +113,19 @@ def fill_labels(
 
 
 def run_teacher(query: Query, size: Mapping[str, Any]) -> TeacherRollout:
-    """Return the teacher's passes. A scratchpad is its cell states, parents and budgets."""
-    scratchpad = FrontierScratchpad(query, FrontierSize.from_dict(size, "The frontier's [size]"))
+    """Return the passes of the shipped network's teacher, with its [size] changed by `size`.
+
+    A scratchpad is its cell states, parents and budgets.
+    """
+    shipped = Run.open(get_packaged_path("runs/frontier")).config
+    assert shipped.recipe
+    config = FrontierSize.from_dict({**shipped.size, **size}, "The frontier's [size]")
+    scratchpad = FrontierScratchpad(query, config)
     planes = scratchpad.cell_state, scratchpad.parent, scratchpad.remaining_budget
     scratchpads, states = [[plane.copy() for plane in planes]], [SEARCH]
     while (state := states[-1]) != DONE:
         labels = Labels.allocate(scratchpad.select_active_patches(state))
-        fill_labels(scratchpad, state, PRICE_WEIGHT, labels, 0)
+        fill_labels(scratchpad, state, shipped.recipe["task"]["price_weight"], labels, 0)
         states.append(compute_next_state(scratchpad, state))
         scratchpad.write_outputs(scratchpad.active_patches, labels.target, 0)
         scratchpads.append([plane.copy() for plane in planes])

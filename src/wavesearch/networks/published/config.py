@@ -9,15 +9,14 @@ from pydantic import Field, PositiveInt, model_validator
 
 from wavesearch.config import BaseConfig
 from wavesearch.search.cells import CELL_SIZE
-from wavesearch.search.route import State
 
-MAP_PLANE_COUNT = 16  # the scratchpad is the 17th input plane
+MAP_PLANE_COUNT = 16
+SEED_PLANE = 16  # the last input plane is the first scratchpad
 
 # A state is read as a row of the condition embedding, and predicted as a class of the token head.
 # Both are numbered from SEARCH in the order of STATES.
 CONDITION_ROW_COUNT, TASK_ROW, SEARCH_ROW = 38, 31, 35
 TOKEN_CLASS_COUNT, SEARCH_CLASS = 41, 37
-STATE_BY_CLASS = dict(enumerate(State, SEARCH_CLASS))
 
 PlaneIndices = Annotated[
     tuple[Annotated[int, Field(ge=0, lt=MAP_PLANE_COUNT)], ...], Field(min_length=1)

@@ -1,6 +1,6 @@
-"""Training data: routes with the teacher's labels, cached predictions, and augmentation.
+"""Training data: routes with the teacher's labels, cached predictions, and noise.
 
-The published network and its single-pass baselines share them, so that their runs are comparable.
+The single-pass baselines share the labels, so that their runs are comparable.
 """
 
 from __future__ import annotations
@@ -9,35 +9,32 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from itertools import accumulate
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm, trange
 
-from wavesearch.config import BaseConfig
 from wavesearch.files import compute_digest, compute_source_digest, get_cached_file
 from wavesearch.networks.published import teacher
 from wavesearch.networks.published.config import MAP_PLANE_COUNT, PublishedConfig
-from wavesearch.networks.published.planes import add_markers, encode_map_planes, encode_query_planes
-from wavesearch.networks.published.scratchpad import create_seed_cells
-from wavesearch.routes.district import District
-from wavesearch.routes.sampling import route_set
+from wavesearch.networks.published.planes import (
+    add_markers,
+    create_seed_cells,
+    encode_map_planes,
+    encode_query_planes,
+)
 from wavesearch.routes.sets import RouteSet
 from wavesearch.runs.custom_code import CustomCode
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import TeacherRollout
-from wavesearch.training.distributed import get_rank
-from wavesearch.training.recipe import Recipe
+from wavesearch.training.route_batches import RouteWindows
 
 SHARD_SIZE = 2000  # routes per cache file; an interrupted build resumes at the next shard
-SYMMETRY_COUNT = 8
 
 # The published noise. The first two apply per scratchpad, the others per cell.
 DILATION_PROBABILITY, SHIFT_PROBABILITY = 0.5, 0.5
@@ -58,50 +55,6 @@ _PREDICTION_SOURCES = ("wavesearch.networks.published", "wavesearch.training.tas
 type PredictFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-class DataConfig(BaseConfig):
-    """The keys of a recipe's [task] that the published network shares with its baselines."""
-
-    routes: PositiveInt = 100_000  # per district
-    batch: PositiveInt = 128
-    over_buildings: bool = True  # whether the teacher's path is dilated over buildings too
-    symmetries: bool = False  # augment with flips and quarter turns
-    bf16: bool = True
-    validation_routes: PositiveInt = 200
-
-
-class RouteDataModule:
-    """The training and validation routes of one recipe."""
-
-    def __init__(
-        self,
-        recipe: Recipe,
-        districts: Sequence[District],
-        model_config: PublishedConfig,
-        data_config: DataConfig,
-        device: torch.device,
-    ) -> None:
-        self._seed, self._uses_symmetries = recipe.seed, data_config.symmetries
-        sample_routes = partial(route_set, window=model_config.window)
-        self.get_validation_routes = cache(
-            partial(sample_routes, districts[0], "val", n=data_config.validation_routes)
-        )
-        if recipe.validations:
-            self.get_validation_routes()  # rejects a region that is too small, before training
-        training_sets = [
-            sample_routes(district, "train", n=data_config.routes, seed=recipe.seed)
-            for district in districts
-        ]
-        self.store = TeacherStore(
-            training_sets, model_config, device, recipe.custom_code.get("teacher")
-        )
-
-    def get_seed_and_symmetry(self, step: int) -> tuple[int, int]:
-        """Return the random seed and the symmetry index for the batch of `step`."""
-        sequence = np.random.SeedSequence([self._seed, step, get_rank()])
-        seed, random_bits = sequence.generate_state(2).tolist()
-        return seed, random_bits % SYMMETRY_COUNT if self._uses_symmetries else 0
-
-
 class TeacherStore:
     """Routes and their labels on one device. Planes and scratchpads are derived for each batch."""
 
@@ -112,9 +65,6 @@ class TeacherStore:
         device: torch.device,
         teacher_code: CustomCode | None = None,
     ) -> None:
-        def concatenate(arrays: Sequence[np.ndarray]) -> Tensor:
-            return torch.from_numpy(np.concatenate(arrays)).to(device)
-
         labeller = teacher.TeacherLabeller(config.front_m, teacher_code)
         self._labels_key = (compute_source_digest(*_LABEL_SOURCES), labeller.cache_key)
         self._fingerprints = [routes.fingerprint for routes in route_sets]
@@ -134,45 +84,26 @@ class TeacherStore:
                 self.fields[rows] = torch.from_numpy(fields)
                 self.front_counts[rows] = torch.from_numpy(front_counts)
                 progress_bar.update(len(fields))
-
-        # All maps lie in one flat tensor, so that one gather crops the windows of a whole batch.
-        maps = [routes.grid_map for routes in route_sets]
-        map_offsets = accumulate((grid_map.blocked.size for grid_map in maps[:-1]), initial=0)
-        self._flat_planes = concatenate([encode_map_planes(grid_map).ravel() for grid_map in maps])
-        self._row_strides = concatenate(
-            [np.full(len(routes), routes.grid_map.shape[1]) for routes in route_sets]
-        )
-        self._window_offsets = concatenate(
-            [
-                offset + routes.windows[:, 0] * routes.grid_map.shape[1] + routes.windows[:, 1]
-                for routes, offset in zip(route_sets, map_offsets, strict=True)
-            ]
-        )
-        self._endpoints = concatenate([routes.endpoints for routes in route_sets]).int()
-        self._pixel_indices = torch.arange(config.window, dtype=torch.int32, device=device)
-        self._cell_indices = self._pixel_indices[:cell_count]
+        self._windows = RouteWindows(route_sets, encode_map_planes, config.window, device)
 
     def __len__(self) -> int:
         return len(self.front_counts)
 
     def compute_content_digest(self) -> str:
         """Return a digest of the routes, their labels and their class planes."""
-        planes_digest = hashlib.sha256(self._flat_planes.cpu().numpy().data).hexdigest()
+        planes_digest = hashlib.sha256(self._windows.flat_maps.cpu().numpy().data).hexdigest()
         return compute_digest(self._labels_key, self._fingerprints, planes_digest)
 
     def get_planes(self, route_indices: Tensor) -> Tensor:
         """Return the packed planes [B, W, W] of the routes at `route_indices` [B]."""
-        row_offsets = (
-            self._window_offsets[route_indices, None]
-            + self._row_strides[route_indices, None] * self._pixel_indices
-        )
-        windows = self._flat_planes.unfold(0, len(self._pixel_indices), 1)[row_offsets]
-        planes: Tensor = add_markers(windows, self._endpoints[route_indices], self._pixel_indices)
+        windows, endpoints = self._windows, self._windows.endpoints[route_indices]
+        planes: Tensor = add_markers(windows.crop(route_indices), endpoints, windows.pixel_indices)
         return planes
 
     def get_seeds(self, route_indices: Tensor) -> Tensor:
         """Return the initial scratchpads [B, C, C] of the routes at `route_indices` [B]."""
-        seeds: Tensor = create_seed_cells(self._endpoints[route_indices, 0], self._cell_indices)
+        cell_indices = self._windows.pixel_indices[: self.fields.shape[1]]
+        seeds: Tensor = create_seed_cells(self._windows.endpoints[route_indices, 0], cell_indices)
         return seeds
 
     def get_scratchpads(
@@ -307,14 +238,3 @@ def add_noise(scratchpads: Tensor, probability: float, generator: torch.Generato
     dropout, speckle = sample_uniform(2, *scratchpads.shape)
     noisy = noisy & (dropout >= DROPOUT_PROBABILITY) | (speckle < SPECKLE_PROBABILITY)
     return torch.where(selection < probability, noisy, scratchpads)
-
-
-def apply_symmetry(images: Tensor, symmetry_index: int) -> Tensor:
-    """Return `images` [B, H, H] under the square's symmetry `symmetry_index`, from 0 to 7."""
-    transposed = images.mT if symmetry_index >= 4 else images
-    return transposed.rot90(symmetry_index, (1, 2)).contiguous()
-
-
-def invert_symmetry(images: Tensor, symmetry_index: int) -> Tensor:
-    """Return the images that `apply_symmetry` maps to `images`."""
-    return apply_symmetry(images, symmetry_index if symmetry_index >= 4 else -symmetry_index)

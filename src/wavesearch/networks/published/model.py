@@ -3,8 +3,8 @@
 - The sequence is a state token, a task token, a readout token, and every patch of the window.
 - Patches have a fixed sinusoidal position encoding, and each block adds a learned attention bias
   per head and patch offset. Neither depends on the window size, so weights load at any size.
-- The patch embedding is linear, so the map's term is computed once per route (`embed_map`), and
-  each pass (`forward`) adds the scratchpad's term.
+- The patch embedding is linear, so the map's term is computed once per route, by `initialize`,
+  and each `step` adds the term of the marked cells.
 - The names of parameters and submodules are the tensor names of the author's checkpoints.
 
 Shapes: B routes, W pixels and C cells per side, N patches, T = N + 3 tokens, D the model width.
@@ -20,9 +20,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wavesearch.networks.layers import create_linear
+from wavesearch.networks.looped_module import LoopedModule
 from wavesearch.networks.published.config import (
     CONDITION_ROW_COUNT,
+    SEARCH_CLASS,
     SEARCH_ROW,
+    SEED_PLANE,
     TASK_ROW,
     TOKEN_CLASS_COUNT,
     PublishedConfig,
@@ -194,45 +197,49 @@ class Trunk(nn.Module):
                 bias[:-1, head] = sharpness * (1 - (offsets - torch.tensor(neighbour)).norm(dim=1))
 
 
-class WaveTransformer(Trunk):
+class WaveTransformer(Trunk, LoopedModule):
+    """Its `planes` are [B, W, W], whose bit p is plane p.
+
+    A scratchpad is a grid of patches. Its channels are the logits of the patch's cells, and then
+    the D numbers of its map token. A pass reads one bit of each logit: whether it is at least 0.
+    """
+
     def __init__(self, config: PublishedConfig, custom_code: CustomCode | None = None) -> None:
         super().__init__(config, prefix_length=3, custom_code=custom_code)  # state, task, readout
         self.readout_token = nn.Parameter(torch.zeros(1, 1, config.width))
         self.token_head = create_linear(config.width, TOKEN_CLASS_COUNT)
 
-    def forward(
-        self, map_tokens: Tensor, scratchpads: Tensor, states: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the cell logits [B, C, C] and the token logits [B, 41] of one pass.
+    def initialize(self, planes: Tensor, cells: Tensor | None = None) -> Tensor:
+        """The marked `cells` [B, C, C] are by default those of SEED_PLANE."""
+        if cells is None:
+            cells = planes[:, ::CELL_SIZE, ::CELL_SIZE] >= 1 << SEED_PLANE
+        return self._create_scratchpad(cells.float() - 0.5, self.embed_map(planes))
 
-        `map_tokens` come from `embed_map`, `scratchpads` is [B, C, C], and `states` [B] holds
-        indices into STATES.
-        """
-        patch_cells = self.cells_per_patch_side
+    def step(self, planes: Tensor, scratchpad: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The state logits are those of all 41 token classes, starting with SEARCH's."""
+        size = self.cells_per_patch_side
+        logits, map_tokens = scratchpad.flatten(2).mT.split([size**2, self.config.width], dim=2)
         # A cell is repeated over its pixels, so its weight is the sum of theirs.
-        weight = self.patch_embed["proj"].get_parameter("weight")
-        pixel_weight = weight[:, -(self.config.patch**2) :]
-        cell_weight = reduce(
-            pixel_weight, "d (u y v x) -> d (u v)", "sum", u=patch_cells, y=CELL_SIZE, x=CELL_SIZE
-        )
-        dtype = self.position_encoding.dtype
-        cells = rearrange(
-            scratchpads.to(dtype), "b (r u) (c v) -> b (r c) (u v)", u=patch_cells, v=patch_cells
-        )
-        patches = map_tokens.to(dtype) + functional.linear(cells, cell_weight)  # [B, N, D]
+        weight = self.patch_embed["proj"].get_parameter("weight")[:, -(self.config.patch**2) :]
+        weight = reduce(weight, "d (u y v x) -> d (u v)", "sum", u=size, y=CELL_SIZE, x=CELL_SIZE)
+        patches = map_tokens + functional.linear((logits >= 0).to(weight.dtype), weight)
 
-        readout = self.readout_token.expand(scratchpads.shape[0], 1, -1)
-        conditions = self.embed_conditions(states + SEARCH_ROW, TASK_ROW)
+        conditions = self.embed_conditions(state + SEARCH_ROW, TASK_ROW)
+        readout = self.readout_token.expand(state.shape[0], 1, -1)
         cell_logits, prefix = self.predict_cells(torch.cat([conditions, readout], dim=1), patches)
-        return cell_logits, self.token_head(prefix[:, -1])
+        state_logits = self.token_head(prefix[:, -1]).roll(-SEARCH_CLASS, dims=1)
+        return self._create_scratchpad(cell_logits, map_tokens), state_logits
 
+    def decode(self, scratchpad: Tensor) -> Tensor:
+        return self.get_cell_logits(scratchpad) >= 0
 
-class MapEmbedding(nn.Module):
-    """`embed_map` as a module, so that it can be exported separately."""
+    def get_cell_logits(self, scratchpad: Tensor) -> Tensor:
+        """Return the logits [B, C, C] that `scratchpad` holds."""
+        size = self.cells_per_patch_side
+        return rearrange(scratchpad[:, : size**2], "b (u v) r c -> b (r u) (c v)", u=size)
 
-    def __init__(self, model: WaveTransformer) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, planes: Tensor) -> tuple[Tensor]:
-        return (self.model.embed_map(planes),)
+    def _create_scratchpad(self, cell_logits: Tensor, map_tokens: Tensor) -> Tensor:
+        size = self.cells_per_patch_side
+        logits = rearrange(cell_logits, "b (r u) (c v) -> b (r c) (u v)", u=size, v=size)
+        channels = torch.cat([logits.to(map_tokens.dtype), map_tokens], dim=2)
+        return channels.mT.unflatten(2, (self.config.patches_per_side, -1))

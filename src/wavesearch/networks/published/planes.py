@@ -1,4 +1,4 @@
-"""The map input of the network: a square window, with 16 planes packed into one int32 per pixel."""
+"""The map input of the network: a square window, with 17 planes packed into one int32 per pixel."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from wavesearch.arrays import Cell, Region, allocate_lazy_zeros
 from wavesearch.errors import MapError, QueryTooLargeError
 from wavesearch.maps.grid_map import MAX_PRICE, Map
 from wavesearch.maps.metadata import Surface
+from wavesearch.networks.published.config import SEED_PLANE
 from wavesearch.search.cells import CELL_SIZE, upsample_mask
 from wavesearch.search.query import Query
 
@@ -61,11 +62,21 @@ def add_markers(planes: Any, endpoints: Any, pixel_indices: Any) -> Any:
     return planes
 
 
+def create_seed_cells(starts: Any, cell_indices: Any) -> Any:
+    """Return the first scratchpads [B, C, C]: the 3 × 3 cells around each pixel of `starts`.
+
+    `starts` is [B, 2] and `cell_indices` is arange(C), both NumPy arrays or both tensors.
+    """
+    is_near = abs(cell_indices - starts[..., None] // CELL_SIZE) <= 1
+    return is_near[:, 0, :, None] & is_near[:, 1, None, :]
+
+
 def encode_query_planes(query: Query) -> PackedPlanes:
-    """Return all 16 planes [W, W] of a `query` on a square map."""
+    """Return all 17 planes [W, W] of a `query` on a square map."""
     grid_map, start, goal = query
     endpoints, pixel_indices = np.array([[start, goal]]), np.arange(grid_map.shape[0])
     planes: PackedPlanes = add_markers(encode_map_planes(grid_map)[None], endpoints, pixel_indices)
+    planes[create_seed_cells(endpoints[:, 0], pixel_indices // CELL_SIZE)] |= 1 << SEED_PLANE
     return planes.squeeze(0)
 
 

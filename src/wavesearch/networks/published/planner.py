@@ -1,146 +1,87 @@
-"""The published network in the rollout loop, and the loading of its weights.
-
-Torch is imported only if there is no cached ONNX export.
-"""
+"""The published network in the rollout loop. With a cached ONNX export, torch is not imported."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+from einops import rearrange
+from numpy.typing import NDArray
 
-from wavesearch.networks.published.config import STATE_BY_CLASS, TASK_ROW, PublishedConfig
+from wavesearch.arrays import Float32Array, Mask
+from wavesearch.networks.backends import Backend, load_backend
+from wavesearch.networks.loading import ModelLoader, Weights
+from wavesearch.networks.published.config import PublishedConfig
 from wavesearch.networks.published.planes import Window, encode_query_planes, includes_class_planes
-from wavesearch.networks.published.scratchpad import PublishedScratchpad, create_seed_cells
 from wavesearch.networks.published.teacher import TeacherLabeller, get_state_index
-from wavesearch.networks.runtime import ArrayFunction, Runtime, load_function, wrap_torch_module
+from wavesearch.networks.runtime import Runtime
+from wavesearch.networks.unrolling import ModuleRolloutModel, ModuleScratchpad
 from wavesearch.registry import ModelSpec, get_model_spec
-from wavesearch.runs.custom_code import CustomCode
-from wavesearch.runs.run import CONFIG_FILE, Run
+from wavesearch.runs.run import Run
 from wavesearch.search.cells import CELL_SIZE
 from wavesearch.search.dijkstra import search_map
 from wavesearch.search.query import Query
-from wavesearch.search.rollout import LoopedPlanner, RolloutModel, RolloutOverrides
-from wavesearch.search.route import STATES, State
+from wavesearch.search.rollout import LoopedPlanner, RolloutOverrides
+from wavesearch.search.route import STATES, CellState, State, Step
 
-if TYPE_CHECKING:
-    from torch import Tensor, nn
-
-    from wavesearch.networks.published.model import WaveTransformer
-
+MODEL_NAME = f"{__package__}.model:WaveTransformer"
 CPU_BATCH_TOKENS = 1024  # a larger batch would not fit the processor's cache
-GPU_BATCH_SIZE = 64
-# The modules whose source is part of an ONNX export's cache key.
-MODEL_SOURCES = (f"{__package__}.config", f"{__package__}.model", "wavesearch.search.cells")
 
 
-@dataclass(frozen=True)
-class PublishedWeights:
-    """The weights of the published network or its one-pass baseline, from a run or a checkpoint."""
+class PublishedScratchpad(ModuleScratchpad):
+    """It never counts as stalled, since a pass may change the state without changing a cell."""
 
-    name: str  # of the planner
-    model_name: str  # in the registry
-    config: PublishedConfig
-    path: Path
-    digest: str
-    read_tensors: Callable[[], Mapping[str, Tensor]]
-    task_row: int = TASK_ROW  # the task condition that a one-pass model was trained with
-    custom_code: CustomCode | None = None
-    teacher_code: CustomCode | None = None
-
-    @classmethod
-    def from_source(
-        cls, source: Run | PublishedWeights, window_size: int | None = None
-    ) -> PublishedWeights:
-        """Return the weights of `source`, for `window_size` pixels or else its training window."""
-        if isinstance(source, PublishedWeights):
-            return replace(source, config=source.config.with_window(window_size))
-
-        def read_tensors() -> Mapping[str, Tensor]:
-            from wavesearch.runs.weights import read_weights
-
-            return read_weights(source.weights_path)
-
-        config = PublishedConfig.from_dict(source.config.size, source.directory / CONFIG_FILE)
-        return cls(
-            source.name,
-            source.config.network,
-            config.with_window(window_size),
-            source.weights_path,
-            source.weights_digest,
-            read_tensors,
-            custom_code=source.custom_code.get("model"),
-            teacher_code=source.custom_code.get("teacher"),
-        )
+    def __init__(self, backend: Backend, query: Query, config: PublishedConfig) -> None:
+        self.window = Window.from_query(query, config.window)
+        self.marked_region, self._patch_cells = self.window.region, config.patch // CELL_SIZE
+        planes = encode_query_planes(self.window.crop_query(query))
+        super().__init__(backend, planes, config.max_passes, config.patches_per_side**2)
 
     @property
-    def cache_key(self) -> object:
-        code_key = self.custom_code and self.custom_code.cache_key
-        return self.digest, self.config.model_dump(), self.task_row, code_key
+    def cells(self) -> Mask:
+        """A copy of the window's marked cells [C, C]. Assign to it to replace them."""
+        return self._backend.decode(self.values)
 
-    def create_model(self) -> WaveTransformer:
-        """Return the looped model with these weights, frozen and in evaluation mode."""
-        from wavesearch.runs.weights import load_weights_strict
+    @cells.setter
+    def cells(self, cells: Mask) -> None:
+        values, size = self.read().copy(), self._patch_cells
+        values[: size**2] = rearrange(cells - 0.5, "(r u) (c v) -> (u v) r c", u=size, v=size)
+        self.write(values)
 
-        model = _create_frozen_model(self.config, self.custom_code)
-        load_weights_strict(model, self.read_tensors(), self.path)
-        return model
+    def to_pixels(self, cells: NDArray[Any]) -> NDArray[Any]:
+        return self.window.to_map_pixels(cells)
+
+    def create_step(self, pass_index: int, state: State, /) -> Step:
+        return Step(pass_index, state, self.get_drawing() * np.uint8(CellState.MARKED))
+
+    def compute_probabilities(self) -> dict[str, Float32Array]:
+        size = self._patch_cells
+        logits = rearrange(self.read()[: size**2], "(u v) r c -> (r u) (c v)", u=size)
+        return {"marked": self.to_pixels((1 + np.tanh(logits / 2)) / 2)}
 
 
-class PublishedNetwork(RolloutModel[PublishedScratchpad]):
+class PublishedNetwork(ModuleRolloutModel[PublishedScratchpad]):
     cell_size, line_width = CELL_SIZE, 3 * CELL_SIZE
     reads_whole_map = False
     can_claim_no_route = False
     animates_initial_scratchpad = True
 
-    def __init__(
-        self, config: PublishedConfig, embed_map: ArrayFunction, predict: ArrayFunction, device: str
-    ) -> None:
-        """`embed_map` and `predict` are the model's `embed_map` and `forward`, on arrays."""
-        self.config, self._embed_map, self._predict = config, embed_map, predict
-        self.window_size, self.labeller = config.window, TeacherLabeller(config.front_m)
-        cpu_batch_size = max(CPU_BATCH_TOKENS // config.patches_per_side**2, 1)
-        self.batch_size = cpu_batch_size if device == "cpu" else GPU_BATCH_SIZE
-
-    @classmethod
-    def from_module(cls, model: WaveTransformer, device: str) -> PublishedNetwork:
-        """Return the network that runs `model`, which is on `device`, in eager torch."""
-        from wavesearch.networks.published.model import MapEmbedding
-
-        embed_map = wrap_torch_module(MapEmbedding(model), device)
-        return cls(model.config, embed_map, wrap_torch_module(model, device), device)
+    def __init__(self, backend: Backend, config: PublishedConfig) -> None:
+        super().__init__(backend)
+        self.config, self.window_size = config, config.window
+        self.labeller = TeacherLabeller(config.front_m)
+        if backend.is_cpu:
+            self.batch_size = max(CPU_BATCH_TOKENS // config.patches_per_side**2, 1)
+        self.max_call_pixels = self.batch_size * config.window**2
 
     def validate_query(self, query: Query) -> None:
         Window.from_query(query, self.config.window)
 
     def create_scratchpad(self, query: Query) -> PublishedScratchpad:
-        window = Window.from_query(query, self.config.window)
-        windowed_query = window.crop_query(query)
-        (map_tokens,) = self._embed_map(encode_query_planes(windowed_query)[None])
-        cell_indices = np.arange(self.config.cells_per_side)
-        (seed,) = create_seed_cells(np.array([windowed_query.start]), cell_indices)
-        return PublishedScratchpad(window, map_tokens[0], seed, self.config.max_passes)
-
-    def run_pass(
-        self, scratchpads: Sequence[PublishedScratchpad], states: Sequence[State]
-    ) -> list[State | None]:
-        cell_logits, token_logits = self._predict(
-            np.stack([scratchpad.map_tokens for scratchpad in scratchpads]),
-            np.stack([scratchpad.cells for scratchpad in scratchpads]),
-            np.array([STATES.index(state) for state in states]),
-        )
-        for row, scratchpad in enumerate(scratchpads):
-            scratchpad.cells = cell_logits[row] >= 0
-            scratchpad.token_count += len(scratchpad.map_tokens)
-            if outputs := scratchpad.pass_outputs:
-                probabilities = (1 + np.tanh(cell_logits[row] / 2)) / 2
-                outputs.probabilities = {"marked": scratchpad.window.to_map_pixels(probabilities)}
-                outputs.state_logits = token_logits[row, list(STATE_BY_CLASS)]
-        return [STATE_BY_CLASS.get(index) for index in token_logits.argmax(axis=1).tolist()]
+        return PublishedScratchpad(self.backend, query, self.config)
 
     def create_teacher_overrides(self, query: Query) -> RolloutOverrides[PublishedScratchpad]:
         """Return the teacher's 2n + 1 states; n is 1 if the window holds no route."""
@@ -172,17 +113,16 @@ def get_spec_for_planes(model_name: str, plane_indices: Sequence[int]) -> ModelS
     return replace(spec, input_description=description)
 
 
-def load_planner(
-    source: Run | PublishedWeights, runtime: Runtime
-) -> LoopedPlanner[PublishedScratchpad]:
+def load_planner(source: Run | Weights, runtime: Runtime) -> LoopedPlanner[PublishedScratchpad]:
     """Return the planner of a run or a checkpoint, on a window of `runtime.window` if set."""
-    weights = PublishedWeights.from_source(source, runtime.window)
-    get_model = cache(weights.create_model)
-    network = _load_network(weights.config, get_model, weights.cache_key, runtime)
-    network.labeller = TeacherLabeller(weights.config.front_m, weights.teacher_code)
-    planner = LoopedPlanner(weights.name, network)
-    planner.load_module = get_model
-    planner.spec = get_spec_for_planes(weights.model_name, weights.config.planes)
+    weights = Weights.from_source(source)
+    config = weights.parse_config(PublishedConfig).with_window(runtime.window)
+    loader = ModelLoader(weights, runtime, MODEL_NAME, config)
+    example_planes = np.zeros((config.window, config.window), np.int32)
+    network = PublishedNetwork(load_backend(loader, example_planes), config)
+    network.labeller = TeacherLabeller(config.front_m, weights.custom_code.get("teacher"))
+    planner = loader.create_planner(network)
+    planner.spec = get_spec_for_planes("published", config.planes)
     return planner
 
 
@@ -193,58 +133,9 @@ def create_untrained_planner(
 
     `config` defaults to the published size. `bf16` runs in torch, whatever `runtime.engine` is.
     """
-    model_config = (config or PublishedConfig()).with_window(runtime.window)
-    if bf16:
-        runtime.set_torch_threads()
-        model = _create_frozen_model(model_config).bfloat16().to(runtime.device)
-        network = PublishedNetwork.from_module(model, runtime.device)
-    else:
-        cache_key = "untrained", model_config.model_dump()
-        network = _load_network(
-            model_config, lambda: _create_frozen_model(model_config), cache_key, runtime
-        )
-    planner = LoopedPlanner("published, untrained", network)
-    planner.spec = get_spec_for_planes("published", model_config.planes)
+    size = (config or PublishedConfig()).model_dump()
+    weights = Weights("published, untrained", "published", size, Path("untrained"), "", None)
+    planner = load_planner(weights, replace(runtime, engine="torch") if bf16 else runtime)
+    if bf16 and planner.module:
+        planner.module.bfloat16()
     return planner.with_teacher_states()
-
-
-def _create_frozen_model(
-    config: PublishedConfig, custom_code: CustomCode | None = None
-) -> WaveTransformer:
-    """Return a model with seeded initial weights. The global random state does not change."""
-    import torch
-
-    from wavesearch.networks.published.model import WaveTransformer
-
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        return WaveTransformer(config, custom_code).eval().requires_grad_(False)
-
-
-def _load_network(
-    config: PublishedConfig,
-    create_model: Callable[[], WaveTransformer],
-    cache_key: object,
-    runtime: Runtime,
-) -> PublishedNetwork:
-    get_model = cache(create_model)
-
-    def build_embedding() -> nn.Module:
-        from wavesearch.networks.published.model import MapEmbedding
-
-        return MapEmbedding(get_model())
-
-    planes = np.zeros((2, config.window, config.window), np.int32)
-    map_tokens = np.zeros((2, config.patches_per_side**2, config.width), np.float32)
-    scratchpads = np.zeros((2, config.cells_per_side, config.cells_per_side), bool)
-    states = np.zeros(2, np.int64)
-    embed_map, predict = (
-        load_function(
-            build_module, inputs, runtime, cache_key=(cache_key, name), source_modules=MODEL_SOURCES
-        )
-        for name, build_module, inputs in (
-            ("embed_map", build_embedding, [planes]),
-            ("forward", get_model, [map_tokens, scratchpads, states]),
-        )
-    )
-    return PublishedNetwork(config, embed_map, predict, runtime.device)

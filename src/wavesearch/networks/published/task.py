@@ -13,28 +13,26 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wavesearch.errors import RunError
-from wavesearch.networks.published.config import SEARCH_CLASS, PublishedConfig
-from wavesearch.networks.published.data import (
-    CachedPredictions,
-    DataConfig,
-    RouteDataModule,
-    add_noise,
-    apply_symmetry,
-    invert_symmetry,
-)
+from wavesearch.networks.backends import TorchBackend
+from wavesearch.networks.loading import ModelLoader, Weights
+from wavesearch.networks.published.config import PublishedConfig
+from wavesearch.networks.published.data import CachedPredictions, TeacherStore, add_noise
 from wavesearch.networks.published.model import WaveTransformer
 from wavesearch.networks.published.planes import includes_class_planes
-from wavesearch.networks.published.planner import PublishedNetwork, PublishedWeights
+from wavesearch.networks.published.planner import MODEL_NAME, PublishedNetwork
 from wavesearch.networks.published.teacher import get_state_index
+from wavesearch.networks.runtime import Runtime
 from wavesearch.runs.run import find_run
 from wavesearch.search.rollout import LoopedPlanner
 from wavesearch.training.recipe import Recipe
+from wavesearch.training.route_batches import RouteBatchConfig, RouteSampler
+from wavesearch.training.symmetries import apply_symmetry, invert_symmetry
 from wavesearch.training.task import Task, compute_success_rates, use_mixed_precision
 
 SEARCH_PROBABILITY = BACK_PROBABILITY = 4 / 9  # the other samples are DRAW passes
 
 
-class PublishedTaskConfig(DataConfig):
+class PublishedTaskConfig(RouteBatchConfig):
     """A recipe's [task]. The defaults are those of the published first stage."""
 
     # The loss weight of marked target cells. None: √((1 − f)/f), where f is their fraction.
@@ -77,8 +75,9 @@ class PublishedTask(Task[PublishedConfig, PublishedTaskConfig]):
         self.model.to(device)
 
         districts = self.load_districts(classes=includes_class_planes(self.size.planes))
-        self._data = RouteDataModule(recipe, districts, self.size, config, device)
-        self._generator = torch.Generator(device)
+        self._sampler = RouteSampler(recipe, districts, self.size.window, config, device)
+        teacher_code = recipe.custom_code.get("teacher")
+        self._store = TeacherStore(self._sampler.training_sets, self.size, device, teacher_code)
         self._positive_weight = config.lit_weight or self._estimate_positive_weight()
         self._cached_predictions = (
             self._predict_training_scratchpads(str(recipe.init_from))
@@ -92,12 +91,11 @@ class PublishedTask(Task[PublishedConfig, PublishedTaskConfig]):
         return self.model.get_block_matrices()
 
     def compute_loss(self, step: int) -> Tensor:
-        config, store, progress = self.config, self._data.store, step / self.recipe.steps
-        seed, symmetry_index = self._data.get_seed_and_symmetry(step)
-        self._generator.manual_seed(seed)
+        config, store, progress = self.config, self._store, step / self.recipe.steps
+        symmetry_index = self._sampler.start_step(step)
         route_indices, passes_done = self._sample_passes(config.batch)
         on_policy_probability = config.own_share if progress >= config.own_from else 0
-        on_policy = self._sample_uniform(config.batch) < on_policy_probability
+        on_policy = self._sampler.sample_uniform(config.batch) < on_policy_probability
         if self._carried:
             search_and_back_passes = 2 * store.front_counts[self._carried.routes]
             on_policy &= self._carried.passes <= search_and_back_passes
@@ -114,7 +112,7 @@ class PublishedTask(Task[PublishedConfig, PublishedTaskConfig]):
             inputs = torch.where(on_policy, predictions, inputs)
         elif self._carried:
             inputs = torch.where(on_policy, self._carried.pads, inputs)
-        inputs = add_noise(inputs, config.noisy_share, self._generator)
+        inputs = add_noise(inputs, config.noisy_share, self._sampler.generator)
 
         changed_weight = config.changed_weight * min(max(2 - 3 * progress, 0), 1)
         front_counts = store.front_counts[route_indices]
@@ -126,15 +124,18 @@ class PublishedTask(Task[PublishedConfig, PublishedTaskConfig]):
             get_state_index(passes_done + 1, front_counts),
             torch.full((), changed_weight, dtype=torch.float32, device=self.device),
         )
-        if config.own_drawings == "carried":
-            outputs = invert_symmetry(outputs, symmetry_index)
-            self._carried = CarriedOutputs(route_indices, passes_done + 1, outputs)
+        self._last_outputs = CarriedOutputs(route_indices, passes_done + 1, outputs), symmetry_index
         return self.sum_losses(scratchpad=cell_loss, state=state_loss)
 
+    def advance_samples(self, step: int) -> None:
+        if self.config.own_drawings == "carried":
+            outputs, symmetry_index = self._last_outputs
+            self._carried = outputs._replace(pads=invert_symmetry(outputs.pads, symmetry_index))
+
     def validate(self) -> dict[str, float]:
-        network = PublishedNetwork.from_module(self.model, str(self.device))
+        network = PublishedNetwork(TorchBackend(self.model, self.device), self.size)
         planner = LoopedPlanner("training", network)
-        return compute_success_rates(planner, self._data.get_validation_routes(), "cell")
+        return compute_success_rates(planner, self._sampler.get_validation_routes(), "cell")
 
     def state_dict(self) -> dict[str, Any]:
         return self._carried._asdict() if self._carried else {}
@@ -153,50 +154,49 @@ class PublishedTask(Task[PublishedConfig, PublishedTaskConfig]):
         changed_weight: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the cells' loss, the state's loss, and the predicted scratchpads."""
-        cell_logits, token_logits = self._run_model(self.model, planes, inputs, states)
+        cell_logits, state_logits = self._run_model(self.model, planes, inputs, states)
         cell_loss = compute_cell_loss(
             cell_logits, targets, inputs, self._positive_weight, changed_weight
         )
-        token_loss = functional.cross_entropy(token_logits, next_states + SEARCH_CLASS)
+        token_loss = functional.cross_entropy(state_logits, next_states)
         return cell_loss, self.config.token_weight * token_loss, cell_logits >= 0
 
     def _run_model(
-        self, model: WaveTransformer, planes: Tensor, scratchpads: Tensor, states: Tensor
+        self, model: WaveTransformer, planes: Tensor, cells: Tensor, states: Tensor
     ) -> tuple[Tensor, Tensor]:
         with use_mixed_precision(self.device, self.config.bf16):
-            cell_logits, token_logits = model(model.embed_map(planes), scratchpads, states)
-        return cell_logits.float(), token_logits.float()
-
-    def _sample_uniform(self, count: int) -> Tensor:
-        return torch.rand(count, generator=self._generator, device=self.device)
+            written, state_logits = model.step(planes, model.initialize(planes, cells), states)
+        return model.get_cell_logits(written).float(), state_logits.float()
 
     def _sample_passes(self, count: int) -> tuple[Tensor, Tensor]:
         """Return `count` random route indices, and for each the number of passes already done."""
-        store = self._data.store
-        indices = torch.randint(len(store), (count,), generator=self._generator, device=self.device)
-        front_counts, state_samples = store.front_counts[indices], self._sample_uniform(count)
-        passes_in_state = (self._sample_uniform(count) * front_counts).long()
+        indices = self._sampler.sample_indices(count)
+        front_counts = self._store.front_counts[indices]
+        state_samples = self._sampler.sample_uniform(count)
+        passes_in_state = (self._sampler.sample_uniform(count) * front_counts).long()
         passes_done = passes_in_state + front_counts * (state_samples >= SEARCH_PROBABILITY)
         is_draw = state_samples >= SEARCH_PROBABILITY + BACK_PROBABILITY
         return indices, torch.where(is_draw, 2 * front_counts, passes_done)
 
     def _estimate_positive_weight(self) -> float:
         """Return √((1 − f)/f), where f is the fraction of marked target cells in 8 batches."""
-        self._generator.manual_seed(self.recipe.seed)
-        _, targets = self._data.store.get_scratchpads(*self._sample_passes(8 * self.config.batch))
+        self._sampler.generator.manual_seed(self.recipe.seed)
+        _, targets = self._store.get_scratchpads(*self._sample_passes(8 * self.config.batch))
         positive_fraction = int(targets.count_nonzero()) / targets.numel()
         return math.sqrt((1 - positive_fraction) / positive_fraction)
 
     def _predict_training_scratchpads(self, run_name: str) -> CachedPredictions:
         """Return the scratchpads that the run `run_name` predicts on every training route."""
-        weights = PublishedWeights.from_source(find_run(run_name), self.size.window)
+        weights = Weights.from_source(find_run(run_name))
         # The recipe's own class, as in the trainer: the other run's code may be untrusted.
-        weights = replace(weights, custom_code=self.recipe.custom_code.get("model"))
-        model = weights.create_model().to(self.device)
+        weights = replace(weights, custom_code=self.recipe.custom_code)
+        config = weights.parse_config(PublishedConfig).with_window(self.size.window)
+        loader = ModelLoader(weights, Runtime("torch", str(self.device)), MODEL_NAME, config)
+        model = loader.get_model()
         return CachedPredictions(
-            self._data.store,
+            self._store,
             lambda *inputs: self._run_model(model, *inputs)[0] >= 0,
-            (weights.cache_key, self.config.bf16, self.device.type),
+            (loader.cache_key, self.config.bf16, self.device.type),
             self.config.batch,
         )
 

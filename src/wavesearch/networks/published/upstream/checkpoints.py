@@ -9,8 +9,8 @@ from typing import Any
 
 from wavesearch.errors import RunError
 from wavesearch.files import compute_file_digest, expand_user_path, get_packaged_path
+from wavesearch.networks.loading import Weights
 from wavesearch.networks.published.config import PublishedConfig
-from wavesearch.networks.published.planner import PublishedWeights
 from wavesearch.networks.runtime import Runtime
 from wavesearch.registry import get_model_spec
 from wavesearch.search.planner import Planner
@@ -58,7 +58,7 @@ def find_checkpoint(name: str | Path) -> Path | None:
     return None
 
 
-def read_checkpoint(path: Path) -> PublishedWeights:
+def read_checkpoint(path: Path) -> Weights:
     """Return the weights in the checkpoint `path`, of the looped or the one-pass network."""
     import torch
 
@@ -67,19 +67,21 @@ def read_checkpoint(path: Path) -> PublishedWeights:
     for name, value in tensors.items():
         if not isinstance(value, torch.Tensor):
             raise RunError(f"In {path}, {name} is not a tensor. Use an unmodified checkpoint.")
-    config = _parse_config(checkpoint["model_config"], path)
+    size = _parse_config(checkpoint["model_config"], path).model_dump()
     digest = compute_file_digest(path)
     if any(str(name).startswith(("readout_token", "token_head")) for name in tensors):
-        return PublishedWeights(path.stem, "published", config, path, digest, lambda: tensors)
-    return PublishedWeights(
-        path.stem, "one-pass", config, path, digest, lambda: tensors, ONE_PASS_TASK_ROW
-    )
+        return Weights(path.stem, "published", size, path, digest, lambda: tensors)
+    # A checkpoint that predates the state rows has a shorter condition embedding.
+    row_count = max(len(tensors.get("cond_emb.weight", ())), ONE_PASS_TASK_ROW + 1)
+    arguments = ONE_PASS_TASK_ROW, row_count
+    return Weights(path.stem, "one-pass", size, path, digest, lambda: tensors, {}, arguments)
 
 
 def load_checkpoint_planner(path: Path, runtime: Runtime) -> Planner:
     """Return the planner of the checkpoint `path`, running on `runtime`."""
     weights = read_checkpoint(path)
-    planner: Planner = get_model_spec(weights.model_name).resolve("loader")(weights, runtime)
+    planner: Planner = get_model_spec(weights.network).resolve("loader")(weights, runtime)
+    assert weights.read_tensors
     planner.parameter_count = sum(tensor.numel() for tensor in weights.read_tensors().values())
     return planner
 

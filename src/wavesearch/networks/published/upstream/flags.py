@@ -47,7 +47,7 @@ def select_store_routes(
         return None
     default_window = PUBLISHED_WINDOW
     if checkpoint_path and not crops and window != PUBLISHED_WINDOW:
-        default_window = read_checkpoint(checkpoint_path).config.window
+        default_window = read_checkpoint(checkpoint_path).size["window"]
     routes = load_store_routes(crops, store, split or "val", n, default_window)
     if window not in (None, routes.window_size):
         raise InputError(

@@ -17,8 +17,11 @@ from wavesearch.evaluation.record import EvaluationMode
 from wavesearch.networks.published import teacher
 from wavesearch.networks.published.config import PublishedConfig
 from wavesearch.networks.published.planes import Window
-from wavesearch.networks.published.planner import PublishedNetwork, create_state_schedule
-from wavesearch.networks.published.scratchpad import PublishedScratchpad
+from wavesearch.networks.published.planner import (
+    PublishedNetwork,
+    PublishedScratchpad,
+    create_state_schedule,
+)
 from wavesearch.networks.published.upstream.route_stores import StoreExample
 from wavesearch.routes.sets import RouteExample
 from wavesearch.search.planner import Planner
