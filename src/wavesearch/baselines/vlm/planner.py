@@ -21,6 +21,7 @@ from wavesearch.baselines.vlm.prompts import convert_points, parse_points
 from wavesearch.errors import InputError
 from wavesearch.evaluation.rules import create_polyline_output
 from wavesearch.files import expand_user_path
+from wavesearch.hardware import set_torch_threads
 from wavesearch.networks.runtime import Runtime
 from wavesearch.runs.run import CONFIG_FILE, Run
 from wavesearch.runs.weights import load_weights_strict, read_weights
@@ -65,7 +66,7 @@ class VlmPlanner(Planner):
 def load_planner(run: Run, runtime: Runtime) -> VlmPlanner:
     """Return the base model of `run` with the run's LoRA weights."""
     config = LoraConfig.from_dict(run.config.size, run.directory / CONFIG_FILE)
-    runtime.set_torch_threads()
+    set_torch_threads(runtime.threads)
     vlm = VisionLanguageModel(config.base, runtime.device)
     load_weights_strict(vlm.add_adapter(config), read_weights(run.weights_path), run.weights_path)
     window_size = runtime.window or config.window
@@ -81,7 +82,7 @@ def load_named_planner(name: str, runtime: Runtime) -> VlmPlanner:
     model, _, adapter = (name, "", "") if Path(name).is_dir() else name.partition("+")
     if not adapter and (base_model := find_base_model(model)):
         model, adapter = base_model, model
-    runtime.set_torch_threads()
+    set_torch_threads(runtime.threads)
     vlm = VisionLanguageModel(model, runtime.device)
     if adapter:
         vlm.load_adapter(adapter)
