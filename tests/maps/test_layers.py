@@ -39,12 +39,14 @@ def test_each_role_changes_its_plane(empty_map, tmp_path):
         Layer(source="works.gpkg", role="obstacles"),
         Layer(source="roads.geojson", role="noise", column="lden", breaks=(50, 55, 60, 65, 70, 75)),
         Layer(source="works.gpkg", role="surface", value=3),
+        Layer(source="roads.geojson", role="input", name="shade", column="lden", breaks=(50, 60)),
     ]
     grid_map = with_layers(empty_map, layers, base_directory=tmp_path)
     assert np.count_nonzero(grid_map.blocked) == 100
     assert grid_map.price[15, [20, 50, 90]].tolist() == [5, 3.5, 1]
     assert grid_map.classes["noise"][15, [50, 35, 90]].tolist() == [5, 2, 0]
     assert grid_map.classes["surface"][15, [15, 90]].tolist() == [3, 1]
+    assert grid_map.classes["shade"][15, [50, 35, 90]].tolist() == [2, 1, 0]
     assert add_noise_price(grid_map).price[15, 90] == 1
     assert add_noise_price(empty_map).price[15, 90] == pytest.approx(1 + 4 / 6)
     assert not empty_map.report.read
@@ -57,6 +59,9 @@ def test_each_role_changes_its_plane(empty_map, tmp_path):
         ({"role": "noise", "column": "lden"}, "breaks"),
         ({"role": "noise", "column": "lden", "breaks": [55, 50]}, "must increase"),
         ({"role": "noise", "column": "Lden"}, "Did you mean 'lden'"),
+        ({"role": "input", "value": 1}, "give a name"),
+        ({"role": "input", "value": 1, "name": "price"}, "reserved"),
+        ({"role": "input", "column": "lden", "name": "shade"}, "from 0 to 9"),
         ({"role": "price", "column": "name"}, "numbers"),
         ({"role": "obstacles", "crs": "EPSG:32635"}, "nothing on this map"),
         ({"role": "obstacles", "source": "absent.gpkg"}, "does not exist"),

@@ -374,6 +374,7 @@ def test_class_planes(town):
 
     assert get_classes("surface", (5, 10), (5, 30), (15, 60), (5, 90)) == [1, 2, 3, 0]
     assert get_classes("establishment", (28, 68), (58, 68), (88, 68), (35, 60)) == [3, 2, 0, 0]
+    assert [max(get_classes("way", (5, y - 1), (5, y))) for y in (10, 13, 30, 90)] == [2, 0, 5, 0]
     assert get_classes("noise", (5, 10), (5, 40), (5, 90)) == [6, 3, 1]
     quiet = add_noise_price(grid_map).price
     assert [quiet[town.to_cell(grid_map, 50, y)] for y in (10, 40)] == pytest.approx([5, 3])

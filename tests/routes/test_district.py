@@ -86,7 +86,7 @@ for name in {str(tmp_path)!r}, "helsinki":
     report = evaluate(ExactPlanner(), routes, trained_on=[district.description])
     print(report.solved.solved, len(district.ground.classes), "torch" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 3 False\n" * 2
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 4 False\n" * 2
 
 
 def test_cache_is_keyed_on_the_file_content_and_the_code(toml_path, monkeypatch):

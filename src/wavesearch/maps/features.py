@@ -44,6 +44,7 @@ class FeatureType(StrEnum):
     LAND_COVER = "land cover"
     ROAD = "road"
     SIDEWALK = "sidewalk"
+    CENTRE_LINE = "centre line"
     ESTABLISHMENT = "establishment"
 
 
@@ -51,7 +52,7 @@ class Feature(NamedTuple):
     type: FeatureType
     geometry: Geometry  # in longitude and latitude
     width_m: float = 0.0  # of a line or a point; at 0 it takes the cells that it touches
-    value: int = 0  # a road's noise level in dB, or an establishment's class
+    value: int = 0  # a road's noise level in dB, or the class of an establishment or a way
 
 
 def to_geometry_array(geometries: Iterable[Geometry]) -> Geometries:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import pydantic
@@ -24,14 +24,15 @@ from wavesearch.maps.grid_map import (
     compute_clearance_prices,
 )
 from wavesearch.maps.load import GEOTIFF_SUFFIXES
-from wavesearch.maps.metadata import CLASS_NAMES
+from wavesearch.maps.metadata import CLASS_NAMES, get_class_names
 
 
 class Layer(BaseConfig):
     """A vector file or a GeoTIFF, in any coordinate system."""
 
     source: str
-    role: Literal["obstacles", "price", "noise", "surface", "establishment"]
+    role: Literal["obstacles", "price", "noise", "surface", "establishment", "way", "input"]
+    name: str | None = pydantic.Field(default=None, pattern=r"^\w[\w-]{0,31}$")  # of an input
     crs: str | int | None = None  # for a file that declares none
     layer: str | None = None  # one table of a GeoPackage; by default, all
     column: str | None = None  # the column with each geometry's value
@@ -39,6 +40,11 @@ class Layer(BaseConfig):
     band: int = 1
     breaks: tuple[float, ...] = ()  # a value becomes the number of breaks that it reaches
     width_m: float = pydantic.Field(default=0.0, ge=0)  # of lines and points
+
+    @property
+    def plane_name(self) -> str:
+        """The plane that the layer writes."""
+        return self.name or self.role
 
     @property
     def is_raster(self) -> bool:
@@ -57,9 +63,23 @@ class Layer(BaseConfig):
         needs_value = not self.is_raster and self.role != "obstacles"
         if value_key_count > 1 or (needs_value and not value_key_count):
             raise ValueError(f"a vector {self.role} layer needs either a column or a value.")
+        if (self.role == "input") != (self.name is not None):
+            raise ValueError('give a name, such as "shade", if and only if the role is "input".')
+        if self.name in (*CLASS_NAMES, "all", "blocked", "price"):
+            raise ValueError(f"the name {self.name!r} is reserved. Choose another.")
         if any(low >= high for low, high in pairwise(self.breaks)):
             raise ValueError("breaks must increase, such as [50, 55, 60].")
         return self
+
+
+class Preference(Protocol):
+    """What `--prefer` names: a function from a map with the class `planes` to other prices."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def planes(self) -> tuple[str, ...]: ...
+    def apply(self, grid_map: Map) -> Map: ...
 
 
 def with_layers(
@@ -95,9 +115,10 @@ def with_layers(
             grid_map = add_extra_price(grid_map, np.nan_to_num(values))
         else:
             # Noise maps leave quiet areas empty, so one replaces the estimate. Others overlay.
-            background = 0 if layer.role == "noise" else grid_map.classes.get(layer.role, 0)
+            name = layer.plane_name
+            background = 0 if name == "noise" else grid_map.classes.get(name, 0)
             plane = np.where(has_value, values, background).astype(np.uint8)
-            grid_map = replace(grid_map, classes={**grid_map.classes, layer.role: plane})
+            grid_map = replace(grid_map, classes={**grid_map.classes, name: plane})
     return grid_map
 
 
@@ -119,7 +140,7 @@ def add_extra_price(grid_map: Map, extra_price: Float32Array) -> Map:
 
 def _validate_range(layer: Layer, values: Float32Array) -> None:
     is_class = layer.role != "price"
-    maximum = len(CLASS_NAMES[layer.role]) - 1 if is_class else MAX_PRICE - MIN_PRICE
+    maximum = len(get_class_names(layer.role)) - 1 if is_class else MAX_PRICE - MIN_PRICE
     invalid = (values < 0) | (values > maximum) | (is_class & (values != np.floor(values)))
     if invalid.any():
         raise MapError(

@@ -109,7 +109,7 @@ def load_map(
         OpenStreetMap.
     obstacles: "walk" (everything that stops a pedestrian) or "buildings".
     bbox: the area to build, as (west, south, east, north) in degrees.
-    classes: also build the noise, surface and establishment planes.
+    classes: also build the noise, surface, establishment and way planes.
     cell_m: the cell size in metres.
     clearance_price: the extra price next to an obstacle, from 0 to 4.
     crs: the coordinate system of a file that declares none, or the wrong one.

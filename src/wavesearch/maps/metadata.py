@@ -31,11 +31,29 @@ class Surface(IntEnum):
     BUILDING = 3
 
 
+class Way(IntEnum):
+    """The values of `Map.classes["way"]`, on the centre lines of ways. The highest one wins."""
+
+    NONE = 0
+    CYCLEWAY = 1
+    MAIN_ROAD = 2
+    STREET = 3
+    STEPS = 4
+    FOOTWAY = 5
+
+
+INPUT_CLASS_COUNT = 10  # of a plane that a user's layer with the role "input" adds
 CLASS_NAMES = {
     "noise": ("under 50 dB", "50", "55", "60", "65", "70", "75 and over"),
     "surface": tuple(surface.name.lower() for surface in Surface),
     "establishment": ("none", "other", "shop", "food"),
+    "way": tuple(way.name.lower().replace("_", " ") for way in Way),
 }
+
+
+def get_class_names(plane_name: str) -> tuple[str, ...]:
+    """Return the names of a plane's classes. Those of a user's input layer are numbers."""
+    return CLASS_NAMES.get(plane_name) or tuple(map(str, range(INPUT_CLASS_COUNT)))
 
 
 @dataclass(frozen=True)

@@ -78,8 +78,13 @@ def _rasterize_classes(
         hosts = buildings[is_near_any(buildings.geometries, points, _ESTABLISHMENT_TOLERANCE_M)]
         establishment[hosts.rasterize(grid) & is_building] = value
 
+    way = np.zeros(grid.shape, np.uint8)
+    centre_lines = features.select(FeatureType.CENTRE_LINE)
+    for value in np.unique(centre_lines.values):
+        way[grid.rasterize(centre_lines.geometries[centre_lines.values == value])] = value
+
     noise = _estimate_noise(grid, roads[roads.values > 0])
-    return {"noise": noise, "surface": surface, "establishment": establishment}
+    return {"noise": noise, "surface": surface, "establishment": establishment, "way": way}
 
 
 def _estimate_noise(grid: RasterGrid, roads: FeatureTable) -> UInt8Array:

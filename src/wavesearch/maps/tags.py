@@ -9,6 +9,7 @@ from typing import Literal
 
 from wavesearch.maps.features import Feature, FeatureType, Geometry
 from wavesearch.maps.load import MapOptions
+from wavesearch.maps.metadata import Way
 
 type Tags = Mapping[str, str]
 type GeometryType = Literal["point", "line", "area"]
@@ -51,6 +52,16 @@ _VENUES = (
     "college kindergarten post_office place_of_worship nightclub community_centre arts_centre"
 )
 _FOOTWAYS = "footway path steps pedestrian"
+_MAIN_ROADS = (
+    "trunk trunk_link primary primary_link secondary secondary_link tertiary tertiary_link"
+)
+_HIGHWAYS_BY_WAY = {
+    Way.FOOTWAY: "footway path pedestrian living_street track bridleway",
+    Way.STEPS: "steps",
+    Way.STREET: "residential unclassified service road",
+    Way.MAIN_ROAD: _MAIN_ROADS,
+    Way.CYCLEWAY: "cycleway",
+}
 _NATURAL_COVER = "wood scrub heath grassland beach sand bare_rock scree shingle fell wetland water"
 
 
@@ -293,6 +304,10 @@ CLASS_RULES = (
     Rule(_T.ROAD, "line", "highway", "cycleway", _is_above_ground, 2),
     Rule(_T.ROAD, "area", "amenity", "parking", _is_surface_parking),
     Rule(_T.SIDEWALK, "line area", "highway", _FOOTWAYS, _is_above_ground, 2.5),
+    *(
+        Rule(_T.CENTRE_LINE, "line", "highway", highways, _is_covered_walkway, value=way)
+        for way, highways in _HIGHWAYS_BY_WAY.items()
+    ),
     Rule(_T.ESTABLISHMENT, "point area", "amenity", _FOOD, _is_named, value=3),
     Rule(_T.ESTABLISHMENT, "point area", "shop", ANY, _is_named, value=2),
     Rule(_T.ESTABLISHMENT, "point area", "amenity", _VENUES, _is_named, value=1),

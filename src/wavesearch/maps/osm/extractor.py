@@ -42,6 +42,7 @@ _CLOSED_WAY: tuple[GeometryType, ...] = ("line", "area")
 # An incomplete outline of these types leaves the map as it is, so it is not reported as lost.
 _UNREPORTED_TYPES = (
     FeatureType.WALKWAY,
+    FeatureType.CENTRE_LINE,
     FeatureType.TUNNEL,
     FeatureType.CLOSED_BRIDGE,
     FeatureType.CLOSED_WAY,
