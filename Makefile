@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PINNED := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bundle pins reproduce-published
+.PHONY: demo test lint bundle pins reproduce-published device-speed
 
 demo: .venv/.installed
 	$(BIN)/wavesearch demo
@@ -19,10 +19,14 @@ lint: .venv/.installed-dev
 bundle: .venv/.installed
 	$(BIN)/wavesearch bundle frontier --only helsinki --only monaco --only maze-
 
-# It installs nothing: without .venv it runs on the python3 of the machine, such as a GPU image's.
+# These install nothing: without .venv they run on the python3 of the machine, such as a GPU image's.
 DEVICE ?= cpu
+DEVICE_PYTHON = $(or $(wildcard $(BIN)/python),python3)
 reproduce-published:
-	$(or $(wildcard $(BIN)/python),python3) diagnostics/reproduce_published.py --device $(DEVICE) $(ARGS)
+	$(DEVICE_PYTHON) diagnostics/reproduce_published.py --device $(DEVICE) $(ARGS)
+device-speed:
+	$(DEVICE_PYTHON) diagnostics/device_speed.py --device $(DEVICE) --out docs/records/speed-$(DEVICE).json \
+	  $(addprefix --recipe ,frontier dense published) $(addprefix --run ,frontier dense published-256) $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c "" 2>/dev/null || { \
