@@ -1,13 +1,13 @@
-"""Behaviour that depends on the machine: telemetry, console encodings, CPU quotas, TOML paths."""
+"""Behaviour that depends on the machine: telemetry, console encodings, core counts, TOML paths."""
 
 import importlib.metadata
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
-from wavesearch import hardware
 from wavesearch.config import read_toml
 from wavesearch.errors import InputError
 
@@ -44,23 +44,24 @@ def test_unexpected_error_has_its_own_exit_code(wavesearch, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("files", "expected"),
+    "message",
     [
-        ({"cpu.max": "max 100000"}, 64),
-        ({"cpu.max": "150000 100000"}, 2),
-        ({"jobs/cpu.max": "400000 100000", "jobs/7/cpu.max": "max 100000"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        "CUDA out of memory. Tried to allocate 2.00 GiB",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate",
+        "MPS backend out of memory",
+        "DefaultCPUAllocator: can't allocate memory",
     ],
 )
-def test_core_count_respects_cpu_quota(tmp_path, monkeypatch, files, expected):
-    for name, content in (files | {"cgroup": "0::/jobs/7"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content + "\n")
-    monkeypatch.setattr(hardware, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(hardware, "_PROCESS_CGROUP", tmp_path / "cgroup")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert hardware.get_core_count() == expected
+def test_failed_allocation_is_not_reported_as_bug(wavesearch, monkeypatch, message):
+    monkeypatch.setattr("wavesearch.planners.load_planner", Mock(side_effect=RuntimeError(message)))
+    exit_code, _, stderr = wavesearch("route a.map --from 0,0 --to 0,2")
+    assert (exit_code, "needs more memory" in stderr, message in stderr) == (2, True, True)
+
+
+def test_core_count_follows_python_cpu_count():
+    program = "from wavesearch.hardware import get_core_count; print(get_core_count())"
+    environment = os.environ | {"PYTHON_CPU_COUNT": "37"}
+    assert int(subprocess.check_output([sys.executable, "-c", program], env=environment)) == 37
 
 
 @pytest.mark.parametrize(

@@ -19,3 +19,9 @@ class QueryTooLargeError(PointError):
 
 class RunError(InputError):
     """A run, a checkpoint or a recipe cannot be found or used."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether `error` is a failed allocation. torch reports most as a plain RuntimeError."""
+    phrases = "can't allocate memory", "out of memory", "STATUS_ALLOC_FAILED"
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)

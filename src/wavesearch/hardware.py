@@ -4,44 +4,25 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
-import math
 import os
 import platform
 import re
 import sys
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wavesearch.errors import InputError
+from wavesearch.errors import InputError, is_out_of_memory
 
 if TYPE_CHECKING:
     import torch
 
-_CGROUP_ROOT = Path("/sys/fs/cgroup")
-_PROCESS_CGROUP = Path("/proc/self/cgroup")
-
 
 def get_core_count() -> int:
-    """Return the number of cores that this process may use, within a container's CPU quota."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    core_count = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return min([core_count, *_read_cpu_quotas()])
-
-
-def _read_cpu_quotas() -> Iterator[int]:
-    """Yield the quota, in cores, of cgroup v1 and of each cgroup v2 that holds this process."""
-    match = re.search(r"^0::/(.*)", _read_system_file(_PROCESS_CGROUP), re.MULTILINE)
-    group = Path(match[1] if match else "")
-    limits = [
-        *([_CGROUP_ROOT / ancestor / "cpu.max"] for ancestor in (group, *group.parents)),
-        [_CGROUP_ROOT / f"cpu/cpu.cfs_{name}_us" for name in ("quota", "period")],
-    ]
-    for paths in limits:
-        values = " ".join(map(_read_system_file, paths)).split()
-        if len(values) == 2 and values[0].isdigit():  # no quota is "max" or -1
-            yield math.ceil(int(values[0]) / int(values[1]))
+    """Return the number of cores that this process may use. PYTHON_CPU_COUNT overrides it."""
+    if sys.version_info < (3, 13):  # only on GPU images, which run Linux
+        return len(os.sched_getaffinity(0))
+    return os.process_cpu_count() or 1
 
 
 @cache
@@ -64,8 +45,12 @@ def get_torch_device(name: str) -> torch.device:
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
+        if is_out_of_memory(error):
+            raise
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         available = f"cpu or {accelerator.type}" if accelerator else "cpu"
+        if accelerator and name.startswith(f"{accelerator.type}:"):
+            available += f", with {torch.accelerator.device_count()} devices (one per process)"
         raise InputError(
             f"Cannot use the device {name!r}. This installation of torch offers {available}: "
             "set --device to that."
@@ -73,7 +58,7 @@ def get_torch_device(name: str) -> torch.device:
 
 
 def set_torch_threads(thread_count: int | None) -> None:
-    """Set torch's thread count. None keeps torch's own, reduced to the CPU quota."""
+    """Set torch's thread count. None keeps torch's own, limited to `get_core_count()`."""
     import torch
 
     torch.set_num_threads(thread_count or min(torch.get_num_threads(), get_core_count()))

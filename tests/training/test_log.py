@@ -36,6 +36,14 @@ def test_users_file_of_same_name_is_kept(train_tiny, tmp_path):
     assert (tmp_path / "metrics.jsonl").read_text() == "mine"
 
 
+def test_log_that_user_edited_is_kept_on_resume(train_tiny, tmp_path):
+    train_tiny(tmp_path, "steps=2", "validations=0", minutes=0)
+    path = tmp_path / "metrics.jsonl"
+    path.write_text(content := path.read_text() + "my note\n")
+    train_tiny(tmp_path, "steps=2", "validations=0")
+    assert path.read_text() == content
+
+
 def test_tensorboard_gets_scalars_where_installed(train_tiny, tmp_path, monkeypatch):
     module = MagicMock(__spec__=ModuleSpec("tensorboard", None))
     for name in ("tensorboard", "torch.utils.tensorboard"):

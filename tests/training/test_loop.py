@@ -2,15 +2,19 @@ import errno
 import shutil
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
+from torch._inductor.exc import TritonMissing
 
 import wavesearch as ws
 from wavesearch.planners import create_task
+from wavesearch.routes.district import District, load_district
 from wavesearch.runs.weights import read_weights
 from wavesearch.training import output
-from wavesearch.training.checkpoint import read_checkpoint
+from wavesearch.training.checkpoint import DATA_INPUT, read_checkpoint
 
 V1 = Path(__file__).parents[1] / "formats/v1"
 BLIND = "train walkers/blind --set task.mazes=16 --set task.validation_mazes=4 --set steps=3"
@@ -86,6 +90,11 @@ def test_full_disk_in_torch_compile_is_reported(train_tiny, tmp_path):
         train_tiny(tmp_path, hooks={0: compile_function})
 
 
+def test_missing_triton_is_reported(train_tiny, tmp_path):
+    with pytest.raises(ValueError, match=r"working triton.*compile=false"):
+        train_tiny(tmp_path, hooks={0: Mock(side_effect=TritonMissing(None))})
+
+
 @pytest.mark.parametrize(("max_bytes", "name"), [(1000, "checkpoint.pt"), (16_000, "training.png")])
 def test_failed_write_names_file_and_run_resumes(wavesearch, max_bytes, name):
     """A file size limit makes the operating system reject writes, as a full disk does."""
@@ -128,6 +137,34 @@ def test_checkpoint_on_changed_district_is_rejected_and_never_deleted(train_tiny
         train_tiny(tmp_path)
     assert train_tiny(tmp_path, overwrite=True)
     assert (tmp_path / "checkpoint.previous-1.pt").read_bytes() == checkpoint
+
+
+def test_checkpoint_resumes_only_on_equal_raster(train_tiny, tmp_path, capsys):
+    def resume():
+        overrides = f"districts=['{tmp_path / 'town'}']", "validations=0"
+        return train_tiny(tmp_path / "run", *overrides, minutes=0)
+
+    district = load_district(V1 / "town-built")
+    district.save(tmp_path / "town")
+    resume()
+    footprint = district.footprint.model_copy(update={"source_digest": "saved again"})
+    District(district.ground, footprint).save(tmp_path / "town")
+    resume()
+    assert (read_saved_step(tmp_path / "run"), "Warning" in capsys.readouterr().err) == (2, False)
+
+    # A layer file changes the raster, and leaves the footprint as it is.
+    for plane in ("price", "blocked"):
+        changed_map = district.ground.window(0, 0, *district.ground.shape)
+        getattr(changed_map, plane)[*np.argwhere(~changed_map.blocked)[0]] = 3
+        District(changed_map, footprint).save(tmp_path / "town")
+        with pytest.raises(ValueError, match="a district's raster, a layer file"):
+            resume()
+
+    checkpoint = read_checkpoint(path := tmp_path / "run/checkpoint.pt")
+    del checkpoint["inputs"][DATA_INPUT]
+    torch.save(checkpoint, path)
+    resume()
+    assert "Resuming without checking" in capsys.readouterr().err
 
 
 def test_log_gets_lines_instead_of_progress_bar(train_tiny, tmp_path, capsys):

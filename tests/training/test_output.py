@@ -90,6 +90,10 @@ def test_overwrite_updates_generated_files_and_keeps_card_additions(wavesearch, 
     assert card.endswith("My notes.\n")
     assert "| seed | 987 |" in " ".join(card.lower().split())
     assert all(path.read_bytes() != content for path, content in previous.items())
+    if is_released:  # no manifest tells whether these were edited
+        assert (
+            Path("run/training.previous-1.png").read_bytes() == previous[Path("run/training.png")]
+        )
 
 
 def test_overwrite_deletes_own_files_that_new_run_lacks(wavesearch):

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from wavesearch.errors import InputError
+from wavesearch.errors import InputError, is_out_of_memory
 from wavesearch.streams import reserve_stdout
 
 EXIT_INVALID_INPUT = 2
@@ -105,10 +105,13 @@ def _run_app(app: typer.Typer, arguments: list[str] | None) -> None:
     except (InputError, OSError) as error:
         _exit_with_error(str(error), EXIT_INVALID_INPUT)
     except Exception as error:
-        # torch has no exception type for a failed allocation on a CPU.
-        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
-            hint = "Choose a smaller map, window, batch or model."
-            _exit_with_error(f"This needs more memory than there is. {hint}", EXIT_INVALID_INPUT)
+        if is_out_of_memory(error):
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            _exit_with_error(
+                "This needs more memory than there is. Choose a smaller map, window, batch or "
+                f"model. ({cause})",
+                EXIT_INVALID_INPUT,
+            )
         traceback.print_exc()
         _exit_with_error(
             "This is a bug. Report it with the traceback above.", EXIT_UNEXPECTED_ERROR

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wavesearch.arrays import Float64Array
-from wavesearch.errors import InputError, RunError
+from wavesearch.errors import InputError, RunError, is_out_of_memory
 from wavesearch.files import (
     compute_digest,
     compute_file_digest,
@@ -112,6 +112,8 @@ class CustomCode:
         except (InputError, OSError):
             raise
         except (Exception, SystemExit) as error:
+            if is_out_of_memory(error):
+                raise
             raise RunError(
                 f"The {self.role} {self.module}:{self.class_name} "
                 f"{describe_failure(error, self.file)}. "

@@ -1,9 +1,10 @@
-"""Checkpoints, from which an unfinished run continues exactly where it stopped."""
+"""Checkpoints, from which an unfinished run continues where it stopped."""
 
 from __future__ import annotations
 
 import io
 import pickle
+import sys
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
@@ -22,12 +23,16 @@ from wavesearch.training.task import Task
 # The stored keys of `inputs`: digests of what a recipe only names.
 DISTRICTS_INPUT, MODEL_FILE_INPUT = "training ground", "model's file"
 TEACHER_FILE_INPUT = "teacher's file"
+DATA_INPUT = "training data"  # the rasters themselves; releases 0.1 and 0.2 did not store it
+_DATA_CHANGE = (
+    "The training districts differ from those that the run in {directory} started with: a "
+    "district's raster, a layer file, other training data or the init_from run has changed, or "
+    "this version of wavesearch builds the raster differently. Restore it, or finish the run with "
+    "the version that started it."
+)
 _INPUT_CHANGES = {
-    DISTRICTS_INPUT: (
-        "The training districts differ from those that the run in {directory} started with: a "
-        "district or the init_from run has changed, or this version of wavesearch builds it "
-        "differently. Restore it, or finish the run with the version that started it."
-    ),
+    DATA_INPUT: _DATA_CHANGE,
+    DISTRICTS_INPUT: _DATA_CHANGE,
     MODEL_FILE_INPUT: "The model's file changed since the run in {directory} started. Restore it.",
     TEACHER_FILE_INPUT: (
         "The teacher's file changed since the run in {directory} started. Restore it."
@@ -60,9 +65,11 @@ def save_checkpoint(
     state: TrainingState,
 ) -> None:
     """Write everything that `restore_checkpoint` needs to `path`. Every rank calls this."""
-    local_state, *other_states = gather_from_ranks(
-        {"task": task.state_dict(), "random": torch.get_rng_state()}
-    )
+    rank_state = {"task": task.state_dict(), "random": torch.get_rng_state()}
+    if get_process_count() > 1:  # a CUDA tensor would be allocated on its GPU by every rank
+        torch.save(rank_state, buffer := io.BytesIO())
+        rank_state = torch.load(io.BytesIO(buffer.getvalue()), "cpu", weights_only=True)
+    local_state, *other_states = gather_from_ranks(rank_state)
     if task.rank:
         return
     checkpoint = {
@@ -113,11 +120,20 @@ def read_matching_checkpoint(path: Path, inputs: dict[str, str], recipe: Recipe)
             f"{path.parent} holds an unfinished run with other settings "
             f"({', '.join(changed_keys)}). {_RESTART_HINT}"
         )
+    stored_inputs = checkpoint.get("inputs", inputs | {DATA_INPUT: None})
+    # Equal rasters are enough: a source file that was only saved again may have other bytes.
+    skipped_key = DISTRICTS_INPUT if stored_inputs.get(DATA_INPUT) else DATA_INPUT
     for key, message in _INPUT_CHANGES.items():
-        if checkpoint.get("inputs", inputs).get(key) != inputs.get(key):
+        if key != skipped_key and stored_inputs.get(key) != inputs.get(key):
             raise CheckpointMismatchError(
                 f"{message.format(directory=path.parent)} {_RESTART_HINT}"
             )
+    if skipped_key == DATA_INPUT and DATA_INPUT in inputs:
+        print(
+            f"Warning: {path} is from an earlier release, which stored no digest of the training "
+            "rasters. Resuming without checking that they are unchanged.",
+            file=sys.stderr,
+        )
     return checkpoint
 
 

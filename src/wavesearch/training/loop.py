@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import json
 import math
-import signal
-import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
+from torch._inductor.exc import GPUTooOldForTriton, TritonMissing
 
 from wavesearch.errors import RunError
 from wavesearch.files import compute_digest
 from wavesearch.hardware import (
     describe_hardware,
     get_peak_memory_mb,
-    get_torch_device,
     set_torch_threads,
 )
 from wavesearch.runs.custom_code import CUSTOM_FILES, wrap_custom_errors
@@ -31,6 +27,7 @@ from wavesearch.runs.run import CHECKPOINT_FILE, Run, RunConfig, find_run
 from wavesearch.runs.weights import load_weights_strict, read_weights
 from wavesearch.streams import isolate_user_code
 from wavesearch.training.checkpoint import (
+    DATA_INPUT,
     DISTRICTS_INPUT,
     MODEL_FILE_INPUT,
     TEACHER_FILE_INPUT,
@@ -46,6 +43,7 @@ from wavesearch.training.distributed import (
     get_process_count,
     get_rank,
     join_process_group,
+    share_run,
     sum_over_ranks,
 )
 from wavesearch.training.log import TrainingLog
@@ -53,11 +51,10 @@ from wavesearch.training.migration import migrate_recipe
 from wavesearch.training.optimizers import Optimizer, get_learning_rate_multiplier
 from wavesearch.training.output import OutputDirectory
 from wavesearch.training.recipe import Recipe
+from wavesearch.training.signals import StepAborted, defer_stop_signals
 from wavesearch.training.task import Task
 
 type TaskFactory = Callable[[Recipe, torch.device], Task[Any, Any]]
-
-_COMPILER_MODULES = ("torch._dynamo.convert_frame", "torch._inductor.compile_fx")
 
 
 @dataclass(frozen=True)
@@ -81,13 +78,19 @@ def train(
     torchrun every rank calls this; only rank 0 touches `output_directory`, and returns a run.
     """
     output = OutputDirectory(output_directory, options.overwrite)
-    device = join_process_group(get_torch_device(options.device))
-    with suppress(_StepAborted), wrap_custom_errors(recipe.custom_code.get("model")):
+    with (
+        suppress(StepAborted),
+        join_process_group(options.device) as device,
+        wrap_custom_errors(recipe.custom_code.get("model")),
+        _wrap_compiler_errors(),
+    ):
         if get_rank() == 0:
             output.validate({})  # before the slow construction of the task
             recipe = recipe if options.overwrite else migrate_recipe(recipe, output.checkpoint_path)
         recipe = gather_from_ranks(recipe)[0]
-        return _Trainer(recipe, create_task, output, options, device).run()
+        with share_run(recipe.init_from) as init_from:
+            recipe = recipe.model_copy(update={"init_from": init_from})
+            return _Trainer(recipe, create_task, output, options, device).run()
     return None
 
 
@@ -111,9 +114,8 @@ class _Trainer:
         }
         task = self.task = create_task(recipe, device)
         # A resumed run needs no initial weights, and an upgrade may have replaced them.
-        is_resuming = gather_from_ranks(output.checkpoint_path.exists() and not options.overwrite)[
-            0
-        ]
+        has_checkpoint = gather_from_ranks(output.checkpoint_path.exists())[0]
+        is_resuming = has_checkpoint and not options.overwrite
         if parent and not is_resuming:
             weights = read_weights(parent.weights_path)
             defaults = {key: field.default for key, field in task.size_class.model_fields.items()}
@@ -128,12 +130,19 @@ class _Trainer:
         inherited = parent.config.trained_on if parent else ()
         added = [footprint for footprint in task.trained_on if footprint not in inherited]
         self.trained_on = [*inherited, *added]
-        self.inputs = {
+        self.inputs = self._compute_input_digests()
+
+    def _compute_input_digests(self) -> dict[str, str]:
+        inputs = {
             DISTRICTS_INPUT: compute_digest(self.trained_on),
             MODEL_FILE_INPUT: compute_digest(self.sources.get("model")),
         }
         if "teacher" in self.sources:
-            self.inputs[TEACHER_FILE_INPUT] = compute_digest(self.sources["teacher"])
+            inputs[TEACHER_FILE_INPUT] = compute_digest(self.sources["teacher"])
+        if self.task.data_digests:
+            footprints = [footprint | {"source_digest": None} for footprint in self.trained_on]
+            inputs[DATA_INPUT] = compute_digest(self.task.data_digests, footprints)
+        return inputs
 
     def run(self) -> Run | None:
         if self.task.rank:
@@ -185,8 +194,8 @@ class _Trainer:
         validation_steps = {
             recipe.steps * (index + 1) // recipe.validations for index in range(recipe.validations)
         }
-        should_stop = 0.0
-        with _defer_stop_signals() as stop_requested:
+        should_stop, first_step = 0.0, state.step
+        with defer_stop_signals(lambda: state.step > first_step) as stop_requested:
             while state.step < recipe.steps and not should_stop:
                 loss = self._run_step()
                 if log:
@@ -212,17 +221,10 @@ class _Trainer:
     def _run_step(self) -> torch.Tensor:
         """Run one step, and return its detached loss."""
         recipe, step = self.recipe, self.state.step
-        try:
-            loss = self.compute_loss(step)
-            if loss.requires_grad:
-                loss.backward()  # type: ignore[no-untyped-call]
-                multiplier = get_learning_rate_multiplier(step, recipe.steps, recipe.optimizer)
-                self.optimizer.step(multiplier)
-        except BackendCompilerFailed as error:
-            raise RunError(
-                f"torch.compile failed: {error.inner_exception}. Check the C++ compiler and the "
-                "free space in the temporary directory, or train with --set compile=false."
-            ) from error
+        loss = self.compute_loss(step)
+        if loss.requires_grad:
+            loss.backward()  # type: ignore[no-untyped-call]
+            self.optimizer.step(get_learning_rate_multiplier(step, recipe.steps, recipe.optimizer))
         self.task.advance_samples(step)
         self.state.step += 1
         return loss.detach()
@@ -255,30 +257,13 @@ class _Trainer:
         )
 
 
-class _StepAborted(KeyboardInterrupt):
-    """A signal ended training within a step, so the last checkpoint stays the latest."""
-
-
 @contextmanager
-def _defer_stop_signals() -> Iterator[threading.Event]:
-    """Turn SIGINT and SIGTERM into an event, so that no checkpoint holds half a step.
-
-    A second signal, or one during torch.compile, which can take minutes, raises _StepAborted.
-    """
-    stop_requested = threading.Event()
-
-    def handle_signal(_number: int, frame: FrameType | None) -> None:
-        modules = {caller.f_globals.get("__name__") for caller, _ in traceback.walk_stack(frame)}
-        is_repeated = stop_requested.is_set()
-        stop_requested.set()
-        if is_repeated or not modules.isdisjoint(_COMPILER_MODULES):
-            raise _StepAborted
-
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    signal_numbers = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
-    previous_handlers = {number: signal.signal(number, handle_signal) for number in signal_numbers}
+def _wrap_compiler_errors() -> Iterator[None]:
     try:
-        yield stop_requested
-    finally:
-        for number, handler in previous_handlers.items():
-            signal.signal(number, handler)
+        yield
+    except (BackendCompilerFailed, GPUTooOldForTriton, TritonMissing) as error:
+        cause = str(getattr(error, "inner_exception", error)).partition("\n\n")[0]
+        raise RunError(
+            f"torch.compile failed: {cause}. It needs a C++ compiler, free space in the temporary "
+            "directory and, on a GPU, Triton. To do without it, train with --set compile=false."
+        ) from error

@@ -1,32 +1,28 @@
 """The output directory of training, which may also hold the user's own files.
 
 A manifest lists the digest of every file that training wrote there. Only a file that still has
-such a digest is ever replaced or deleted.
+that digest is replaced or deleted. The model card, and the log while it grows, have no digest.
 """
 
 from __future__ import annotations
 
 import json
-import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from hashlib import sha256
 from itertools import count
 from pathlib import Path
 
 import filelock
-from PIL import Image
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from torch import nn
 
 from wavesearch.config import parse_json
 from wavesearch.errors import InputError, RunError
-from wavesearch.files import compute_file_digest, write_atomically, write_json, write_text
+from wavesearch.files import compute_file_digest, write_bytes, write_json, write_text
 from wavesearch.render.plots import write_training_plot
 from wavesearch.runs.card import render_card
-from wavesearch.runs.custom_code import CUSTOM_FILES
 from wavesearch.runs.run import (
     CARD_FILE,
     CHECKPOINT_FILE,
@@ -42,8 +38,6 @@ from wavesearch.training.checkpoint import TrainingState
 
 MANIFEST_FILE = ".training-files.json"
 CURVES_FILE, PLOT_FILE = "training.json", "training.png"
-_LOG_START = re.compile(rb'{"step": \d+, "seconds": [\d.]+, "loss": ')
-_UNLISTED_PLOT_SIZE = (900, 340)  # of the plots of release 0.1, which wrote no manifest
 
 
 class OutputDirectory:
@@ -53,23 +47,23 @@ class OutputDirectory:
         self.path, self.overwrite = path, overwrite
         self.checkpoint_path = path / CHECKPOINT_FILE
         self._digests: dict[str, list[str]] = {}  # the manifest, by file name
+        self._unlisted_names: set[str] = set()  # of a run without a manifest; these are backed up
+        self._writes_log = False
 
     def validate(self, extra_files: Mapping[str, bytes]) -> None:
         """Raise RunError unless a run with `extra_files`, by name, can be written without loss."""
         if self.path.is_file():
             raise RunError(f"{self.path} is a file. Give --out a directory.")
-        self._read_manifest()
-        if run := self._open_finished_run():
-            is_being_replaced = self.checkpoint_path.exists() and self._matches_manifest(
-                WEIGHTS_FILE
-            )
-            if not (self.overwrite or is_being_replaced):
-                raise RunError(
-                    f"{self.path} already holds a run. Choose another --out, or add --overwrite."
-                )
-            self._add_run_to_manifest(run, extra_files.keys() - CUSTOM_FILES.values())
-        for name in (CONFIG_FILE, WEIGHTS_FILE, *extra_files):
-            if self._is_user_file(name) and not self._has_content(name, extra_files.get(name)):
+        with suppress(FileNotFoundError, ValueError):
+            manifest = (self.path / MANIFEST_FILE).read_bytes()
+            self._digests = TypeAdapter(dict[str, list[str]]).validate_json(manifest)
+        required_files: dict[str, bytes | None] = dict(extra_files)
+        if self._has_finished_run():
+            self._prepare_replacement(extra_files)
+        else:
+            required_files |= {CONFIG_FILE: None, WEIGHTS_FILE: None}
+        for name, content in required_files.items():
+            if self._is_user_file(name) and (self.path / name).read_bytes() != content:
                 raise RunError(
                     f"Training would replace {self.path / name}, and has no record of writing "
                     "that content. Move the file away, or choose another --out."
@@ -89,35 +83,34 @@ class OutputDirectory:
             yield
 
     def rename_to_backup(self, name: str) -> None:
-        """Rename the file `name` to an unused name, and report that."""
-        path = self.path / name
-        candidates = (path.with_stem(f"{path.stem}.previous-{index}") for index in count(1))
-        target = next(candidate for candidate in candidates if not candidate.exists())
-        path.rename(target)
-        print(f"Renamed {path} to {target.name}: it is from the previous run.", file=sys.stderr)
+        """Rename the file `name`, if it exists, to an unused name, and report that."""
+        if (path := self.path / name).exists():
+            candidates = (path.with_stem(f"{path.stem}.previous-{index}") for index in count(1))
+            target = path.rename(next(path for path in candidates if not path.exists()))
+            print(f"Renamed {path} to {target.name}: it is from the previous run.", file=sys.stderr)
 
     def write_plot(self, state: TrainingState) -> None:
-        self._write_optional_file(
+        self._write_file(
             PLOT_FILE, lambda path: write_training_plot(path, state.losses, state.validations)
         )
 
     def restart_log(self, step: int) -> None:
         """Delete the lines of the log after `step`, from which training continues."""
-        is_resumed = step > 0 and self._matches_manifest(LOG_FILE)
-        lines = (self.path / LOG_FILE).read_bytes().splitlines(keepends=True) if is_resumed else []
-        content = b"".join(line for line in lines if parse_json(line)["step"] <= step)
-        self._write_optional_file(LOG_FILE, partial(Path.write_bytes, data=content))
+        path, lines = self.path / LOG_FILE, []
+        if path.exists() and (self._digests.get(LOG_FILE) == [] or self._is_own_file(LOG_FILE)):
+            with suppress(LookupError, TypeError, ValueError):  # then the user has edited it
+                all_lines = path.read_bytes().splitlines(keepends=True)
+                lines = [line for line in all_lines if parse_json(line)["step"] <= step]
+                self._add_to_manifest(LOG_FILE)
+        self._writes_log = self._write_file(LOG_FILE, partial(write_bytes, content=b"".join(lines)))
+        if self._writes_log:
+            self._add_to_manifest(LOG_FILE, has_digest=False)
 
     def append_log(self, entry: Mapping[str, object]) -> None:
         """Append `entry` to the log as a line of JSON, unless that file is the user's."""
-        if not self._matches_manifest(LOG_FILE):
-            return
-        path, line = self.path / LOG_FILE, f"{json.dumps(entry, ensure_ascii=False)}\n".encode()
-        content = path.read_bytes()
-        self._digests[LOG_FILE] = [sha256(data).hexdigest() for data in (content, content + line)]
-        self._write_manifest()
-        with path.open("ab") as file:
-            file.write(line)
+        if self._writes_log:
+            with (self.path / LOG_FILE).open("ab") as file:
+                file.write(f"{json.dumps(entry, ensure_ascii=False)}\n".encode())
 
     def write_run(
         self,
@@ -130,19 +123,22 @@ class OutputDirectory:
         self.validate(extra_files)  # files may have been added during training
         # The config marks a finished run, so it is deleted first and written last.
         if (self.path / CONFIG_FILE).exists():
-            if (self.path / GIF_FILE).exists():  # `push` would publish it as the new run's
-                self.rename_to_backup(GIF_FILE)
-            self._write_manifest()
-            (self.path / CONFIG_FILE).unlink()
-        self._delete_own_files(keep={WEIGHTS_FILE, LOG_FILE, *extra_files})
+            self.rename_to_backup(GIF_FILE)  # `push` would publish it as the new run's
+            self._add_to_manifest(WEIGHTS_FILE)
+            (self.path / CONFIG_FILE).resolve().unlink()
+        retained_names = {WEIGHTS_FILE, LOG_FILE, *extra_files}
+        for path in list(self.path.iterdir()):
+            if path.name not in retained_names and self._is_own_file(path.name):
+                path.resolve().unlink()
         for name, content in extra_files.items():
-            if not self._has_content(name, content):
-                self._write_file(name, partial(Path.write_bytes, data=content))
-        self._write_file(WEIGHTS_FILE, lambda path: write_weights(model, path))
+            self._write_file(name, partial(write_bytes, content=content))
+        self._write_file(WEIGHTS_FILE, partial(write_weights, model))
         curves = {"loss": state.losses, "solved": state.validations}
-        self._write_optional_file(CURVES_FILE, lambda path: write_json(path, curves))
+        self._write_file(CURVES_FILE, partial(write_json, value=curves))
         self.write_plot(state)
-        self._write_file(CONFIG_FILE, lambda path: write_json(path, config.model_dump(mode="json")))
+        if self._writes_log:
+            self._add_to_manifest(LOG_FILE)
+        self._write_file(CONFIG_FILE, partial(write_json, value=config.model_dump(mode="json")))
         run = Run.open(self.path)
         for code in run.custom_code.values():
             code.mark_trusted()
@@ -152,93 +148,53 @@ class OutputDirectory:
 
     def _write_card(self, run: Run) -> None:
         """Create the model card, or update only the generated tables of a previous run's card."""
-        path = self.path / CARD_FILE
-        if path.exists() and CARD_FILE not in self._digests:
+        if (path := self.path / CARD_FILE).exists() and CARD_FILE not in self._digests:
             print(f"Kept your {path}, and wrote no model card.", file=sys.stderr)
             return
+        self._add_to_manifest(CARD_FILE, has_digest=False)
         card = render_card(run)
-        self._digests[CARD_FILE] = []  # no digest: the card is updated in place, never deleted
-        self._write_manifest()
         if not (path.exists() and path.read_text(encoding="utf-8-sig") == card):
             write_text(path, card)
 
-    def _write_optional_file(self, name: str, write: Callable[[Path], object]) -> None:
+    def _has_finished_run(self) -> bool:
+        with suppress(InputError):
+            return bool(Run.open(self.path))
+        return False
+
+    def _prepare_replacement(self, extra_files: Mapping[str, bytes]) -> None:
+        """Take over the finished run in this directory, if that is permitted."""
+        is_being_replaced = self.checkpoint_path.exists() and self._is_own_file(WEIGHTS_FILE)
+        if not (self.overwrite or is_being_replaced):
+            raise RunError(
+                f"{self.path} already holds a run. Choose another --out, or add --overwrite."
+            )
+        if CONFIG_FILE not in self._digests:  # a download, or a run of release 0.1
+            self._digests[CARD_FILE] = []
+            self._unlisted_names = set(extra_files)
+            with suppress(OSError, TypeError, ValueError):
+                if set(parse_json((self.path / CURVES_FILE).read_bytes())) == {"loss", "solved"}:
+                    self._unlisted_names |= {CURVES_FILE, PLOT_FILE, LOG_FILE}
+        self._digests[WEIGHTS_FILE] = [compute_file_digest(self.path / WEIGHTS_FILE)]
+
+    def _write_file(self, name: str, write: Callable[[Path], object]) -> bool:
+        """Call the atomic `write(path)` unless the file `name` is the user's; return if it did."""
         if self._is_user_file(name):
             print(f"Kept {self.path / name}: training did not write it.", file=sys.stderr)
-        else:
-            self._write_file(name, write)
+            return False
+        if not self._is_own_file(name):
+            self.rename_to_backup(name)
+        write(self.path / name)
+        self._add_to_manifest(name)
+        return True
 
-    def _write_file(self, name: str, write: Callable[[Path], object]) -> None:
-        """Record the digest before the file appears, so that a kill leaves no unlisted file."""
-        with write_atomically(self.path / name) as partial_path:
-            write(partial_path)
-            self._add_digest(name, partial_path)
-            self._write_manifest()
+    def _add_to_manifest(self, name: str, *, has_digest: bool = True) -> None:
+        self._digests[name] = [compute_file_digest(self.path / name)] if has_digest else []
+        write_json(self.path / MANIFEST_FILE, self._digests)
 
-    def _delete_own_files(self, keep: Collection[str]) -> None:
-        for path in list(self.path.iterdir()):
-            if path.name not in keep and self._matches_manifest(path.name):
-                path.unlink()
-
-    def _add_digest(self, name: str, content_path: Path) -> None:
-        """List the content of `content_path` as a version of `name`, beside the present one."""
-        present = [compute_file_digest(self.path / name)] if self._matches_manifest(name) else []
-        self._digests[name] = sorted({*present, compute_file_digest(content_path)})
-
-    def _matches_manifest(self, name: str) -> bool:
+    def _is_own_file(self, name: str) -> bool:
         path, digests = self.path / name, self._digests.get(name, [])
         return bool(digests) and path.is_file() and compute_file_digest(path) in digests
 
     def _is_user_file(self, name: str) -> bool:
-        return (self.path / name).exists() and not self._matches_manifest(name)
-
-    def _has_content(self, name: str, content: bytes | None) -> bool:
-        return (path := self.path / name).is_file() and path.read_bytes() == content
-
-    def _read_manifest(self) -> None:
-        try:
-            content = (self.path / MANIFEST_FILE).read_bytes()
-            self._digests = TypeAdapter(dict[str, list[str]]).validate_json(content)
-        except (FileNotFoundError, ValidationError):
-            self._digests = {}
-        # A plot outlives an unfinished run, which has no config to identify it by.
-        has_run = self.checkpoint_path.exists() or (self.path / CONFIG_FILE).exists()
-        if has_run and PLOT_FILE not in self._digests and _is_training_plot(self.path / PLOT_FILE):
-            self._add_digest(PLOT_FILE, self.path / PLOT_FILE)
-
-    def _write_manifest(self) -> None:
-        write_json(self.path / MANIFEST_FILE, self._digests)
-
-    def _open_finished_run(self) -> Run | None:
-        with suppress(InputError):
-            return Run.open(self.path)
-        return None
-
-    def _add_run_to_manifest(self, run: Run, task_files: Collection[str]) -> None:
-        """List the files that make up `run`, which may be a download or from release 0.1."""
-        names = [CONFIG_FILE, WEIGHTS_FILE]
-        if WEIGHTS_FILE not in self._digests:
-            self._digests[CARD_FILE] = []  # listed, so that its tables are updated
-            names += task_files
-            with suppress(OSError, ValueError):
-                curves = parse_json((self.path / CURVES_FILE).read_bytes())
-                if isinstance(curves, dict) and curves.keys() == {"loss", "solved"}:
-                    names.append(CURVES_FILE)
-            with suppress(OSError):
-                if _LOG_START.match((self.path / LOG_FILE).read_bytes()):
-                    names.append(LOG_FILE)
-            # Training marks a model's file as trusted by its digest, so an edited one is not.
-            with suppress(InputError):
-                for role, code in run.custom_code.items():
-                    if code.file:
-                        code.check_trusted(run.name)
-                        names.append(CUSTOM_FILES[role])
-        for name in names:
-            if (self.path / name).is_file():
-                self._add_digest(name, self.path / name)
-
-
-def _is_training_plot(path: Path) -> bool:
-    with suppress(OSError), Image.open(path) as image:
-        return image.size == _UNLISTED_PLOT_SIZE and "Matplotlib" in image.info.get("Software", "")
-    return False
+        is_replaceable = self._is_own_file(name) or name in self._unlisted_names
+        return (self.path / name).exists() and not is_replaceable

@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from wavesearch.config import BaseConfig
@@ -51,6 +53,7 @@ class Task[Size: BaseConfig, Config: BaseConfig](ABC):
         self.config = config.model_copy(update=local_counts)
         self.loss_terms: dict[str, Tensor] = {}  # of the last step, for the log
         self.trained_on: list[dict[str, Any]] = []  # one description per training district
+        self.data_digests: list[str] = []  # see `add_training_data`
 
     @abstractmethod
     def compute_loss(self, step: int) -> Tensor:
@@ -99,8 +102,17 @@ class Task[Size: BaseConfig, Config: BaseConfig](ABC):
         spec = get_model_spec(self.recipe.network)
         for district in districts:
             spec.validate_connectivity(district.ground.connectivity, spec.name)
+            grid_map = district.ground
+            class_planes = [grid_map.classes[name] for name in sorted(grid_map.classes) if classes]
+            planes = grid_map.blocked, grid_map.price, district.training_mask, *class_planes
+            self.add_training_data(*planes, grid_map.connectivity)
         self.trained_on = [district.description for district in districts]
         return districts
+
+    def add_training_data(self, *arrays: ArrayLike) -> None:
+        """Record the content of `arrays`. A checkpoint does not resume once that has changed."""
+        for array in map(np.ascontiguousarray, arrays):
+            self.data_digests.append(f"{array.shape} {sha256(array.tobytes()).hexdigest()}")
 
     def compile_function[**P, R](
         self, function: Callable[P, R], *, dynamic: bool | None = None
