@@ -95,7 +95,7 @@ def test_full_recipe_has_published_size_and_gradients_for_all_parameters():
 
 
 @pytest.mark.parametrize(
-    "name", sorted(path.stem for path in get_packaged_path("harness").glob("published*.toml"))
+    "name", sorted(path.stem for path in get_packaged_path("harness").rglob("published*.toml"))
 )
 def test_packaged_recipe_is_valid(name):
     recipe = read_recipe(name)

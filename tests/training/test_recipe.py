@@ -15,6 +15,7 @@ HARNESS = get_packaged_path("harness")
 def test_packaged_recipe_is_valid_in_any_working_directory(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = read_recipe(path.relative_to(HARNESS).with_suffix("").as_posix())
+    assert read_recipe(path.stem) == recipe
     task_class = get_model_spec(recipe.network).resolve("task")
     task_class.config_class.from_dict(recipe.task, path)
     assert recipe.model is None or recipe.custom_code["model"].file.is_file()

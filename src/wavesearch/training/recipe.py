@@ -98,15 +98,19 @@ def read_recipe(name: str, overrides: Iterable[str] = ()) -> Recipe:
 
 
 def _find_recipe(name: str, base_directory: Path) -> Path:
+    """A packaged recipe is named by its file's stem, with or without its subdirectory."""
+    if (path := base_directory / name).is_file():
+        return path
     packaged_directory = get_packaged_path("harness")
-    for path in (base_directory / name, packaged_directory / f"{name}.toml"):
-        if path.is_file():
-            return path
-    known_names = [
-        path.relative_to(packaged_directory).with_suffix("").as_posix()
-        for path in packaged_directory.rglob("*.toml")
-    ]
-    raise RunError(f"There is no recipe {name!r}. {suggest_name(name, known_names)}")
+    packaged_paths = {
+        key: path
+        for path in sorted(packaged_directory.rglob("*.toml"))
+        for key in (path.stem, path.relative_to(packaged_directory).with_suffix("").as_posix())
+    }
+    if name not in packaged_paths:
+        stems = {path.stem for path in packaged_paths.values()}
+        raise RunError(f"There is no recipe {name!r}. {suggest_name(Path(name).stem, stems)}")
+    return packaged_paths[name]
 
 
 def _read_with_bases(path: Path, visited: tuple[Path, ...]) -> dict[str, Any]:
