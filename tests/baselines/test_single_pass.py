@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import wavesearch as ws
-from wavesearch.baselines.planners import MazePlanner, UNetConfig, decode_maze_logits, resize_mask
+from wavesearch.baselines.config import UNetConfig
+from wavesearch.baselines.planners import MazePlanner, decode_maze_logits, resize_mask
 from wavesearch.baselines.single_pass_task import compute_dice_loss
 from wavesearch.baselines.unet import CityUNet
 from wavesearch.errors import InputError, QueryTooLargeError, RunError

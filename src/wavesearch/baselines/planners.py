@@ -1,8 +1,4 @@
-"""The configs, planners and loaders of the baselines that draw a route in a single pass.
-
-Their models and tasks are in one_pass.py, unet.py and unet_mazes.py. This module imports those,
-and with them torch, only if it finds no cached ONNX export.
-"""
+"""The planners of the baselines that draw a route in a single pass."""
 
 from __future__ import annotations
 
@@ -10,23 +6,15 @@ from collections.abc import Sequence
 from itertools import batched
 
 import numpy as np
-from pydantic import Field, PositiveInt
 
 from wavesearch.arrays import Float32Array, Int64Array, Mask
-from wavesearch.config import BaseConfig
 from wavesearch.errors import QueryTooLargeError
 from wavesearch.evaluation.rules import create_polyline_output
-from wavesearch.networks.loading import ModelLoader, Weights
-from wavesearch.networks.published.config import PlaneIndices, PublishedConfig
 from wavesearch.networks.published.planes import (
-    BUILDING_PLANE,
-    MARKER_PLANE,
     Window,
     encode_query_planes,
 )
-from wavesearch.networks.published.planner import get_spec_for_planes
-from wavesearch.networks.runtime import ArrayFunction, Runtime
-from wavesearch.runs.run import CONFIG_FILE, Run
+from wavesearch.networks.runtime import ArrayFunction
 from wavesearch.search.cells import CELL_SIZE
 from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
@@ -34,27 +22,6 @@ from wavesearch.search.route import PlannerOutput
 
 BATCH_PIXEL_COUNT = 2**18
 MAZE_BATCH_SIZE = 8
-MAZE_PLANE_COUNT = 2  # walls, and both endpoints
-
-
-class UNetLayersConfig(BaseConfig):
-    # Channels at each scale, finest first. With a timm encoder they apply to the decoder only.
-    widths: tuple[PositiveInt, ...] = Field(default=(16, 32, 48, 64, 96), min_length=2)
-    encoder: str | None = Field(default=None, pattern=r"^[\w./-]+$")  # as timm/resnet18.a1_in1k
-    pretrained: bool = False  # whether training starts from that encoder's published weights
-
-
-class UNetConfig(UNetLayersConfig):
-    """The [size] of the network `unet`."""
-
-    window: PositiveInt = Field(default=256, multiple_of=CELL_SIZE)
-    planes: PlaneIndices = (BUILDING_PLANE, MARKER_PLANE)
-
-
-class MazeUNetConfig(UNetLayersConfig):
-    """The [size] of the network `unet-mazes`."""
-
-    picture: int = Field(default=128, ge=16)  # the side in pixels to which every maze is resized
 
 
 class SinglePassPlanner(Planner):
@@ -137,48 +104,6 @@ def decode_maze_logits(logits: Float32Array, shape: tuple[int, int]) -> Mask:
         cell_indices = _get_cell_indices(cell_count, logits.shape[axis])
         logits = np.add.reduceat(logits, cell_indices.searchsorted(np.arange(cell_count)), axis)
     return logits >= 0
-
-
-def load_one_pass_planner(source: Run | Weights, runtime: Runtime) -> SinglePassPlanner:
-    """Return the planner of a `one-pass` run, or of the author's one-pass checkpoint."""
-    weights = Weights.from_source(source)
-    config = weights.parse_config(PublishedConfig).with_window(runtime.window)
-    loader = ModelLoader(
-        weights, runtime, "wavesearch.baselines.one_pass:OnePassTransformer", config
-    )
-    example = np.zeros((2, config.window, config.window), np.int32)
-    predict = loader.load_function("one-pass", lambda model: model, example)
-    planner = SinglePassPlanner(weights.name, config.window, predict)
-    planner.load_module = loader.get_model
-    planner.spec = get_spec_for_planes(weights.network, config.planes)
-    return planner
-
-
-def load_unet_planner(run: Run, runtime: Runtime) -> SinglePassPlanner:
-    """Return the planner of a `unet` run, on a window of `runtime.window` if that is set."""
-    config = UNetConfig.from_dict(run.config.size, run.directory / CONFIG_FILE)
-    window_size = runtime.window or config.window
-    window_size += -window_size % CELL_SIZE
-    loader = ModelLoader(run, runtime, "wavesearch.baselines.unet:CityUNet", config)
-    example = np.zeros((2, window_size, window_size), np.int32)
-    predict = loader.load_function("unet", lambda model: model, example)
-    planner = SinglePassPlanner(run.name, window_size, predict)
-    planner.load_module = loader.get_model
-    planner.spec = get_spec_for_planes(run.config.network, config.planes)
-    return planner
-
-
-def load_maze_planner(run: Run, runtime: Runtime) -> MazePlanner:
-    """Return the planner of a `unet-mazes` run."""
-    config = MazeUNetConfig.from_dict(run.config.size, run.directory / CONFIG_FILE)
-    loader = ModelLoader(
-        run, runtime, "wavesearch.baselines.unet:UNet", config, MAZE_PLANE_COUNT, 1
-    )
-    example = np.zeros((2, MAZE_PLANE_COUNT, config.picture, config.picture), np.float32)
-    predict = loader.load_function("unet", lambda model: model, example)
-    planner = MazePlanner(run.name, config.picture, predict)
-    planner.load_module = loader.get_model
-    return planner
 
 
 class StraightPlanner(Planner):

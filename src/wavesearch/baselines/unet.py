@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wavesearch.baselines import import_optional_dependency
-from wavesearch.baselines.planners import UNetConfig, UNetLayersConfig
+from wavesearch.baselines.config import UNetConfig, UNetLayersConfig
 from wavesearch.baselines.single_pass_task import SinglePassTask, SinglePassTaskConfig
 from wavesearch.errors import RunError
 from wavesearch.networks.published.config import PublishedConfig

@@ -11,13 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from wavesearch.arrays import Float32Array, Mask
-from wavesearch.baselines.planners import (
-    MAZE_PLANE_COUNT,
-    MazePlanner,
-    MazeUNetConfig,
-    encode_maze,
-    resize_mask,
-)
+from wavesearch.baselines.config import MAZE_PLANE_COUNT, MazeUNetConfig
+from wavesearch.baselines.planners import MazePlanner, encode_maze, resize_mask
 from wavesearch.baselines.unet import UNet
 from wavesearch.config import BaseConfig
 from wavesearch.errors import RunError
