@@ -11,7 +11,7 @@ from wavesearch.custom_planners import CustomPlanner, load_custom_planner
 from wavesearch.errors import RunError
 from wavesearch.files import compute_file_digest
 from wavesearch.networks.runtime import Engine, Runtime
-from wavesearch.registry import MODEL_SPECS, ModelSpec, get_model_spec
+from wavesearch.registry import ModelSpec, find_model_spec, get_model_spec
 from wavesearch.runs.hub import HubName
 from wavesearch.runs.run import RUN_FILES, WEIGHTS_FILE, Run, find_run
 from wavesearch.search.planner import Planner
@@ -115,7 +115,7 @@ def resolve_planner(name: str | Path | CustomPlanner, revision: str | None = Non
         if name.endswith(".py"):
             raise RunError(f"Name the function or the class in the file, as {name}:plan_route.")
         prefix, colon, argument = name.partition(":")
-        spec = MODEL_SPECS.get(prefix)
+        spec = find_model_spec(prefix)
         if spec and spec.factory and (spec.takes_argument or not colon):
             return PlannerSource(spec, argument=argument)
     hub_name = HubName.parse(name, revision)

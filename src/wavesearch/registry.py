@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import pkgutil
+import sys
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 from wavesearch.config import suggest_name
 from wavesearch.errors import InputError, RunError
+from wavesearch.streams import isolate_user_code
 
+ENTRY_POINT_GROUP = "wavesearch.models"
 STANDARD_DISTRICTS = ("helsinki", "monaco", "maze-house", "maze-thin")
 
 
@@ -43,7 +47,15 @@ class ModelSpec:
         """Import and return the function or class that the field `role` names."""
         if (reference := getattr(self, role)) is None:
             raise RunError(f"The model {self.name!r} has no {role}. Name another model.")
-        return pkgutil.resolve_name(reference)
+        try:
+            return pkgutil.resolve_name(reference)
+        except Exception as error:
+            if self in _BUILT_IN_SPECS:
+                raise
+            raise RunError(
+                f"Cannot import {reference!r}, the {role} of the model {self.name!r} "
+                f"({type(error).__name__}: {error}). Repair or reinstall its package."
+            ) from error
 
 
 _VLM_INPUTS = "An image of the buildings and endpoints, and a prompt; it answers with points"
@@ -180,8 +192,41 @@ def register_model(spec: ModelSpec) -> None:
         raise RunError(f"Another model is registered as {spec.name!r}. Choose another name.")
 
 
+def find_model_spec(name: str) -> ModelSpec | None:
+    """Return the spec registered as `name`, or None. Only an unknown name loads the plugins."""
+    if name not in MODEL_SPECS:
+        load_plugins()
+    return MODEL_SPECS.get(name)
+
+
 def get_model_spec(name: str) -> ModelSpec:
     """Return the spec registered as `name`, or raise RunError with the closest name."""
-    if name not in MODEL_SPECS:
-        raise RunError(f"There is no network {name!r}. {suggest_name(name, MODEL_SPECS)}")
-    return MODEL_SPECS[name]
+    if spec := find_model_spec(name):
+        return spec
+    hint = " ".join(load_plugins()) or "If a plugin adds it, install that package."
+    raise RunError(f"There is no network {name!r}. {suggest_name(name, MODEL_SPECS)} {hint}")
+
+
+@cache
+def load_plugins() -> tuple[str, ...]:
+    """Register the specs of installed packages; print and return the error of each broken one."""
+    from importlib.metadata import entry_points
+
+    errors = []
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            with isolate_user_code():
+                value = entry_point.load()
+            specs = value if isinstance(value, list | tuple) else [value]
+            if not all(isinstance(spec, ModelSpec) for spec in specs):
+                raise TypeError(f"expected a ModelSpec or a list of them, but found {value!r:.80}")
+            for spec in specs:
+                register_model(spec)
+        except (Exception, SystemExit) as error:
+            package = entry_point.dist.name if entry_point.dist else entry_point.module
+            errors.append(
+                f"The plugin {entry_point.name} = {entry_point.value!r} of the package {package} "
+                f"cannot be loaded ({type(error).__name__}: {error}). Repair or uninstall it."
+            )
+            print(f"Warning: {errors[-1]}", file=sys.stderr)
+    return tuple(errors)

@@ -23,7 +23,7 @@ from wavesearch.evaluation.record import EvaluationMode
 from wavesearch.files import expand_user_path
 from wavesearch.networks.runtime import Runtime
 from wavesearch.planners import PlannerSource, resolve_planner
-from wavesearch.registry import MODEL_SPECS
+from wavesearch.registry import find_model_spec
 from wavesearch.render.plots import render_tile
 from wavesearch.routes.selection import select_route_set
 from wavesearch.routes.sets import RouteSet
@@ -127,7 +127,7 @@ def evaluate_candidate(
 
 def _is_saved_result(name: str) -> bool:
     prefix, colon, _ = name.partition(":")
-    if colon and prefix in MODEL_SPECS:
+    if colon and find_model_spec(prefix):
         return False
     path = expand_user_path(name)
     if path.suffix == ".json":
