@@ -5,26 +5,30 @@ import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import pytest
 
 import wavesearch
 from wavesearch.errors import InputError
-from wavesearch.files import (
-    compute_source_digest,
-    get_cached_file,
-    write_atomically,
-    write_text,
-)
+from wavesearch.files import get_cached_file, write_atomically, write_text
+from wavesearch.sources import compute_source_digest, list_module_sources
 
 KERNEL_SOURCE = """
 from wavesearch.jit import compile_kernel
-from wavesearch.limits import (
-    LIMIT,
-)
+from wavesearch.helper import get_offset
+from wavesearch.limits import LIMIT
 
 @compile_kernel
 def get_limit():
-    return LIMIT
+    return LIMIT + get_offset()
+"""
+HELPER_SOURCE = """
+from wavesearch import offsets
+from wavesearch.jit import compile_inline
+
+@compile_inline
+def get_offset():
+    return offsets.OFFSET
 """
 KILLED_WRITER = """
 import os, pathlib
@@ -52,15 +56,46 @@ def test_kernel_cache_follows_imported_source_and_recovers_from_truncation(
         program = "from wavesearch.kernel import get_limit; print(get_limit())"
         return int(subprocess.check_output([sys.executable, "-Bc", program], cwd=tmp_path))
 
-    for value in (1, 22):
-        (package / "limits.py").write_text(f"LIMIT = {value}")
-        assert run_kernel() == value
+    (package / "helper.py").write_text(HELPER_SOURCE)
+    for limit, offset in ((1, 0), (20, 0), (20, 2)):
+        (package / "limits.py").write_text(f"LIMIT = {limit}")
+        (package / "offsets.py").write_text(f"OFFSET = {offset}")
+        assert run_kernel() == limit + offset
+    compiled_paths = set(cache_directory.rglob("*.nbc"))
+    (package / "limits.py").write_text("LIMIT = 20\nUNUSED = 1")
+    assert (run_kernel(), set(cache_directory.rglob("*.nbc"))) == (22, compiled_paths)
     for pattern in ("*.nbc", "*.nbi"):
         paths = list(cache_directory.rglob(pattern))
         assert paths
         for path in paths:
             os.truncate(path, path.stat().st_size // 2)
         assert run_kernel() == 22
+
+
+def test_source_digest_covers_every_import_that_computes():
+    graph = grimp.build_graph("wavesearch", exclude_type_checking_imports=True, cache_dir=None)
+    # These report, score or select a device, and compute no cached result.
+    for name in ("errors", "hardware", "jit", "registry", "sources", "streams"):
+        graph.remove_module(f"wavesearch.{name}")
+    for name in ("evaluation", "render"):
+        for module_name in graph.find_descendants(f"wavesearch.{name}"):
+            graph.remove_module(module_name)
+    graph.remove_module("wavesearch.networks.dataset")  # it finds the networks in the registry
+    for package in ("maps", "routes", "networks", "baselines", "walkers"):
+        for module_name in graph.find_descendants(f"wavesearch.{package}"):
+            own_name = "wavesearch.maps" if package == "maps" else module_name
+            sources = set(list_module_sources(own_name))
+            for imported_name in graph.find_upstream_modules(module_name):
+                path = Path(wavesearch.__file__).parents[1].joinpath(*imported_name.split("."))
+                assert path.is_dir() or path.with_suffix(".py") in sources, (module_name, path)
+
+
+def test_source_digest_leaves_out_higher_layers_and_other_networks():
+    def list_directory_names(module_name):
+        return {path.parent.name for path in list_module_sources(module_name)}
+
+    assert list_directory_names("wavesearch.maps") == {"wavesearch", "maps", "osm"}
+    assert not {"dense", "cli"} & list_directory_names("wavesearch.networks.published.data")
 
 
 def test_source_digest_of_missing_module_raises():

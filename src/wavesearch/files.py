@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
 import json
 import os
 import platform
@@ -40,7 +39,6 @@ CORRUPT_FILE_ERRORS = (
 )
 
 _PACKAGE_DIRECTORY = Path(__file__).parent
-_IMPORT_STATEMENT = re.compile(r"^from (wavesearch\S*) import (\([^)]*\)|.*)", re.MULTILINE)
 _PARTIAL_NAME = re.compile(r"\.(?:(?P<host>\w{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{32}\.partial\b")
 _HOST_ID = f"{zlib.crc32(platform.node().encode()):08x}"
 _MAX_PARTIAL_AGE_SECONDS = 24 * 3600
@@ -95,40 +93,6 @@ def compute_file_digest(path: Path) -> str:
     """Return the SHA-256 of the file at `path`, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@cache
-def compute_source_digest(*module_names: str) -> str:
-    """Return a hash of the source of these modules or packages, for a cache key.
-
-    It includes every wavesearch module that they import at the top level, transitively.
-    Nothing is imported.
-    """
-    pending = [path for name in module_names for path in _find_source_files(name)]
-    sources: dict[Path, str] = {}
-    while pending:
-        if (path := pending.pop()) in sources or not path.is_file():
-            continue
-        sources[path] = path.read_text(encoding="utf-8")
-        for module_name, imported in _IMPORT_STATEMENT.findall(sources[path]):
-            module_path = _PACKAGE_DIRECTORY.joinpath(*module_name.split(".")[1:])
-            pending.append(module_path.with_suffix(".py"))
-            if module_path.is_dir():
-                pending += [module_path / f"{name}.py" for name in re.findall(r"\w+", imported)]
-    return compute_digest(*sources.values())
-
-
-def _find_source_files(module_name: str) -> list[Path]:
-    top_level, *parts = module_name.split(".")
-    if top_level == "wavesearch":
-        module_path = _PACKAGE_DIRECTORY.joinpath(*parts)
-        paths = sorted(module_path.rglob("*.py")) or [module_path.with_suffix(".py")]
-    else:
-        spec = importlib.util.find_spec(module_name)
-        paths = [Path(spec.origin)] if spec and spec.origin else []
-    if not (paths and paths[0].is_file()):
-        raise ModuleNotFoundError(f"No source file for the module {module_name!r}")
-    return paths
 
 
 def _follow_link(path: Path) -> Path:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
+from enum import EnumType
+from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, cast
 
 import numba
-from numba.core.caching import FunctionCache
+import numpy as np
+from numba.core.dispatcher import Dispatcher
 
-from wavesearch.files import compute_source_digest, get_cache_directory
+from wavesearch.files import compute_digest, compute_file_digest, get_cache_directory
 
 
 def compile_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -21,28 +26,41 @@ def compile_inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     return _compile(function, inline="always")
 
 
-class _RecoveringCache(FunctionCache):
-    """Treats a corrupt cache file as a miss."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
-        except Exception:  # deserializing corrupt data can raise any type
-            self.flush()  # type: ignore[no-untyped-call]
-            return None
-
-
 def _compile[**P, R](
     function: Callable[P, R], inline: Literal["never", "always"]
 ) -> Callable[P, R]:
-    # numba tracks only the kernel's own file, but compiles in imported helpers and constants.
-    directory = get_cache_directory("kernels") / compute_source_digest(function.__module__)
-    dispatcher: Any = numba.njit(nogil=True, inline=inline)(function)
-    # numba reads this setting when a cache is created; other users of numba keep theirs.
+    # numba tracks only the kernel's own file, but compiles in imported kernels and constants.
+    constants = json.dumps(_select_globals(function.__globals__), default=_describe, skipkeys=True)
+    file_digest = compute_file_digest(Path(function.__code__.co_filename))
+    key = compute_digest(function.__name__, inline, file_digest, constants)
+    directory = get_cache_directory("kernels") / key
+    for path in directory.glob("*/*.nb[ci]"):
+        if not path.read_bytes().endswith(b"."):  # a truncated pickle, which numba would raise on
+            path.unlink(missing_ok=True)
+    # numba reads this setting in the decorator; other users of numba keep theirs.
     numba_config: Any = numba.config
     previous_directory, numba_config.CACHE_DIR = numba_config.CACHE_DIR, str(directory)
     try:
-        dispatcher._cache = _RecoveringCache(function)  # type: ignore[no-untyped-call]
+        return cast("Callable[P, R]", numba.njit(nogil=True, inline=inline, cache=True)(function))
     finally:
         numba_config.CACHE_DIR = previous_directory
-    return cast("Callable[P, R]", dispatcher)
+
+
+def _select_globals(namespace: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in namespace.items() if not name.startswith("__")}
+
+
+def _describe(value: object) -> object:
+    """Return JSON-like data that changes when `value` would compile differently."""
+    match value:
+        case Dispatcher():
+            return value.stats.cache_path  # which holds that kernel's own key
+        case np.ndarray() | np.generic():
+            return str(value.dtype), value.tolist()
+        case EnumType():
+            return repr(value.__members__)
+        case type():
+            return value.__qualname__, getattr(value, "_fields", None)
+        case ModuleType() if value.__name__.startswith("wavesearch."):
+            return _select_globals(vars(value))
+    return None

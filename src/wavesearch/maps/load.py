@@ -11,16 +11,11 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from wavesearch.errors import MapError
-from wavesearch.files import (
-    compute_digest,
-    compute_file_digest,
-    compute_source_digest,
-    expand_user_path,
-    get_cached_file,
-)
+from wavesearch.files import compute_digest, compute_file_digest, expand_user_path, get_cached_file
 from wavesearch.maps.georeference import BoundingBox
 from wavesearch.maps.grid_map import CLEARANCE_PRICE, Map, validate_scale
 from wavesearch.maps.store import read_map, save_map
+from wavesearch.sources import compute_source_digest
 
 GEOTIFF_SUFFIXES = (".tif", ".tiff")
 # Pillow's name for the format of each suffix.

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from wavesearch.config import BaseConfig
-from wavesearch.files import compute_digest, compute_source_digest, get_cached_file
+from wavesearch.files import compute_digest, get_cached_file
 from wavesearch.hardware import get_core_count, set_torch_threads
 from wavesearch.networks import runtime as runtime_module
 from wavesearch.networks.runtime import (
@@ -30,6 +30,7 @@ from wavesearch.networks.runtime import (
 from wavesearch.runs.custom_code import CustomCode, Role
 from wavesearch.runs.run import CONFIG_FILE, Run
 from wavesearch.search.rollout import LoopedPlanner, RolloutModel
+from wavesearch.sources import compute_source_digest
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -23,7 +23,6 @@ from wavesearch.files import (
     check_format_version,
     compute_digest,
     compute_file_digest,
-    compute_source_digest,
     expand_user_path,
     get_cache_directory,
     write_json,
@@ -43,6 +42,7 @@ from wavesearch.routes.district_config import (
     Split,
     list_packaged_districts,
 )
+from wavesearch.sources import compute_source_digest
 
 METADATA_FILE, MAP_FILE = "district.json", "ground.npz"
 MIN_BLOCKED_FRACTION = 0.05  # of a window; routes across empty windows would inflate every score
@@ -242,7 +242,9 @@ def get_cached_district(cache_key: object, build: Callable[[], District]) -> Dis
     """Return `build()`, cached under the JSON-like `cache_key` and the source of the map code."""
     from filelock import FileLock  # slow to import, and `is_district` runs in every `route`
 
-    digest = compute_digest(cache_key, compute_source_digest("wavesearch.maps", __name__))
+    # Not all of this package and of `search`, whose edits would rebuild every raster.
+    own_digests = list(map(compute_file_digest, sorted(Path(__file__).parent.glob("district*.py"))))
+    digest = compute_digest(cache_key, compute_source_digest("wavesearch.maps"), own_digests)
     directory = get_cache_directory("districts") / digest
     with FileLock(directory.with_suffix(".lock")):
         with suppress(InputError):  # a missing or corrupt entry is rebuilt

@@ -9,7 +9,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from wavesearch.arrays import Mask
-from wavesearch.files import compute_digest, compute_source_digest
+from wavesearch.files import compute_digest
 from wavesearch.geometry import CellRectangle
 from wavesearch.maps.grid_map import Map
 from wavesearch.maps.mazes import WidthRange, generate_maze
@@ -35,6 +35,7 @@ from wavesearch.routes.sets import (
 )
 from wavesearch.routes.splits import is_maze_in_split
 from wavesearch.search.query import Query
+from wavesearch.sources import compute_source_digest
 
 DIVISION = "division"
 EVALUATION_SIZES = (5, 9, 15, 21, 31, 45, 63, 85, 105, 127)  # of division mazes, in cells

@@ -21,7 +21,7 @@ from scipy import ndimage
 
 from wavesearch.arrays import Cell, Mask
 from wavesearch.errors import InputError
-from wavesearch.files import compute_digest, compute_source_digest, get_cached_file
+from wavesearch.files import compute_digest, get_cached_file
 from wavesearch.geometry import CellRectangle, CellSampler
 from wavesearch.hardware import get_core_count
 from wavesearch.routes.district import District, resolve_district
@@ -36,6 +36,7 @@ from wavesearch.routes.sets import (
     scale_to_window,
     validate_count_and_seed,
 )
+from wavesearch.sources import compute_source_digest
 
 DISTANCE_RANGE_M = (40, 250)  # between the endpoints, in the published window
 EDGE_MARGIN = 8  # cells between an endpoint and its window's border

@@ -22,12 +22,8 @@ from numpy.typing import ArrayLike
 
 from wavesearch.arrays import Float64Array
 from wavesearch.errors import InputError, RunError, is_out_of_memory
-from wavesearch.files import (
-    compute_digest,
-    compute_file_digest,
-    compute_source_digest,
-    get_cache_directory,
-)
+from wavesearch.files import compute_digest, compute_file_digest, get_cache_directory
+from wavesearch.sources import compute_source_digest
 
 type Role = Literal["model", "teacher"]  # the key of a recipe and of a run's config
 

@@ -18,13 +18,14 @@ import numpy as np
 from wavesearch.arrays import Cell, Int64Array, Mask
 from wavesearch.config import suggest_name
 from wavesearch.errors import MapError
-from wavesearch.files import compute_digest, compute_source_digest, get_cached_file
+from wavesearch.files import compute_digest, get_cached_file
 from wavesearch.maps import mazes as generators
 from wavesearch.maps.grid_map import Map
 from wavesearch.routes.district_config import Split
 from wavesearch.routes.sampling import create_rng
 from wavesearch.search.dijkstra import run_dijkstra
 from wavesearch.search.query import Query
+from wavesearch.sources import compute_source_digest
 
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)])  # north, east, south, west, stay
 STAY = 4

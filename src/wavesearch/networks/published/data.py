@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm, trange
 
-from wavesearch.files import compute_digest, compute_source_digest, get_cached_file
+from wavesearch.files import compute_digest, get_cached_file
 from wavesearch.networks.published import teacher
 from wavesearch.networks.published.config import MAP_PLANE_COUNT, PublishedConfig
 from wavesearch.networks.published.planes import (
@@ -32,6 +32,7 @@ from wavesearch.routes.sets import RouteSet
 from wavesearch.runs.custom_code import CustomCode
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import TeacherRollout
+from wavesearch.sources import compute_source_digest
 from wavesearch.training.route_batches import RouteWindows
 
 SHARD_SIZE = 2000  # routes per cache file; an interrupted build resumes at the next shard
@@ -41,15 +42,6 @@ DILATION_PROBABILITY, SHIFT_PROBABILITY = 0.5, 0.5
 DROPOUT_PROBABILITY, SPECKLE_PROBABILITY = 0.05, 0.002
 
 # The source code that determines the content of each cache.
-_LABEL_SOURCES = (
-    __name__,
-    teacher.__name__,
-    "wavesearch.maps.grid_map",
-    "wavesearch.routes.sets",
-    "wavesearch.search.cells",
-    "wavesearch.search.dijkstra",
-)
-_PREDICTION_SOURCES = ("wavesearch.networks.published", "wavesearch.training.task")
 
 # Maps packed planes, scratchpads and state indices to the next scratchpads.
 type PredictFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -66,7 +58,7 @@ class TeacherStore:
         teacher_code: CustomCode | None = None,
     ) -> None:
         labeller = teacher.TeacherLabeller(config.front_m, teacher_code)
-        self._labels_key = (compute_source_digest(*_LABEL_SOURCES), labeller.cache_key)
+        self._labels_key = (compute_source_digest(__name__), labeller.cache_key)
         self._fingerprints = [routes.fingerprint for routes in route_sets]
         route_count, cell_count = sum(map(len, route_sets)), config.cells_per_side
         self.fields = torch.empty(
@@ -171,7 +163,7 @@ class CachedPredictions:
         self._bits = 1 << torch.arange(8, dtype=torch.uint8, device=device)
         shape = int(self._first_rows[-1]), -(-(self._side**2) // 8)
         self._packed = torch.empty(shape, dtype=torch.uint8, device=device)
-        key = compute_source_digest(*_PREDICTION_SOURCES), store.compute_content_digest(), model_key
+        key = compute_source_digest(__name__), store.compute_content_digest(), model_key
         for start in trange(0, len(store), SHARD_SIZE, desc="predictions", unit="shard", delay=2):
             stop = min(start + SHARD_SIZE, len(store))
             write = partial(self._write_shard, start, stop)
