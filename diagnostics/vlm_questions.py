@@ -14,9 +14,9 @@ from wavesearch.baselines.vlm import prompts
 from wavesearch.cli import options, run_command
 from wavesearch.cli.outputs import report_written, validate_output_directory
 from wavesearch.files import write_atomically, write_text
-from wavesearch.networks.published.upstream.route_stores import load_store_routes
 from wavesearch.routes.selection import select_route_set
 from wavesearch.search.replay import compute_query_digest
+from wavesearch.upstream.route_stores import load_store_routes
 
 
 def write_questions(

@@ -80,7 +80,7 @@ class PlannerSource:
         """Return the planner, running on `runtime`."""
         planner: Planner
         if self.checkpoint_path:
-            from wavesearch.networks.published.upstream.checkpoints import load_checkpoint_planner
+            from wavesearch.upstream.checkpoints import load_checkpoint_planner
 
             planner = load_checkpoint_planner(self.checkpoint_path, runtime)
         elif self.custom is not None:
@@ -130,7 +130,7 @@ def _find_local_weights(name: str | Path) -> Run | Path:
     try:
         return find_run(name)
     except RunError:
-        from wavesearch.networks.published.upstream.checkpoints import find_checkpoint
+        from wavesearch.upstream.checkpoints import find_checkpoint
 
         if checkpoint_path := find_checkpoint(name):
             return checkpoint_path

@@ -18,9 +18,9 @@ from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.files import get_packaged_path
 from wavesearch.networks.published.config import PublishedConfig
 from wavesearch.networks.published.model import WaveTransformer
-from wavesearch.networks.published.upstream.checkpoints import find_checkpoint, read_checkpoint
-from wavesearch.networks.published.upstream.modes import create_overrides
-from wavesearch.networks.published.upstream.route_stores import load_store_routes
+from wavesearch.upstream.checkpoints import find_checkpoint, read_checkpoint
+from wavesearch.upstream.modes import create_overrides
+from wavesearch.upstream.route_stores import load_store_routes
 
 RUN_ID = "c5_r5_wave_nat3_tok01_ownp50_from48k_L4_16k_g128_store100k"
 CHECKPOINT = Path("runs/checkpoints/c5_wave_search_256m.pt")
@@ -277,7 +277,8 @@ def test_eval_uses_upstream_defaults_and_saves_scratchpads(wavesearch):
         assert arrays["route"].tolist() == [0, 2]
         assert arrays["origin"].tolist() == [[40, 6]] * 2
         assert arrays["markers"].tolist() == [[[10.5, 20.5], [100.5, 20.5]]] * 2
-        assert json.loads(arrays["meta"].item())["mode"] == "capped"
+        metadata = json.loads(arrays["meta"].item())
+        assert (metadata["mode"], metadata["grid"]) == ("capped", 128)
 
 
 @pytest.mark.usefixtures("release")
@@ -332,6 +333,12 @@ def test_gif_saves_frames_to_npz(wavesearch, monkeypatch, separator):
     wavesearch(f"gif --save-frames{separator}frames.npz {RUN_ID} --route 2 --scale 1")
     with np.load("frames.npz") as arrays, Image.open("route-2.gif") as gif:
         assert arrays["frames"].shape == (3, gif.height, gif.width, 3)
+        assert arrays["pad"].shape == (3, 128, 128)
+        assert arrays["pad"].sum(axis=(1, 2)).tolist() == [0, 9, 16**2]
+        assert arrays["titles"].tolist() == ["map", "seed", "pass 1"]
+        assert arrays["tokens"].tolist() == ["", "SEARCH", "SEARCH"]
+        scalars = [arrays[name].item() for name in ("grid", "crop", "route", "run")]
+        assert scalars == [128, 256, 2, "c5_wave_search_256m"]
     assert not Path("route-2-frames").exists()
 
 

@@ -80,7 +80,7 @@ def evaluate(
     upstream_flags = crops, store, save_pads, grid is not None, start != "1", mode == "capped"
     uses_upstream, store_routes = any([source.checkpoint_path, *upstream_flags]), None
     if uses_upstream:
-        from wavesearch.networks.published.upstream import flags, modes
+        from wavesearch.upstream import flags, modes
 
         store_routes = flags.select_store_routes(
             source.local_checkpoint_path,

@@ -70,7 +70,7 @@ def gif(
         Option(
             "--save-frames",
             help="Also write each frame as a PNG, into a directory beside the GIF. "
-            "--save-frames FILE.npz writes them as one array instead.",
+            "--save-frames FILE.npz writes them and the scratchpads as arrays instead.",
         ),
     ] = False,
     frames_file: Annotated[Path | None, Option(hidden=True)] = None,  # see GifCommand
@@ -103,7 +103,7 @@ def gif(
 
     source, store_routes = resolve_planner(run), None
     if source.checkpoint_path or crops or store or cleanup_run or frames_file:
-        from wavesearch.networks.published.upstream import flags
+        from wavesearch.upstream import flags
 
         store_routes = flags.select_store_routes(
             source.local_checkpoint_path,
@@ -131,6 +131,8 @@ def gif(
         cleanup_runtime = Runtime(engine, device, threads, planner.window_size)
         cleanup_planner = resolve_planner(cleanup_run).load(cleanup_runtime, trust_code)
         steps = flags.append_cleanup_pass(planner, steps, cleanup_planner, cleanup_input)
+    if frames_file:
+        steps = saved_steps = list(steps)
     out = out or Path(f"route-{route_id}-{tag}.gif" if tag else f"route-{route_id}.gif")
     title = f"{routes.name}, route {route_id}"
     if suffix in options.PLOT_SUFFIXES:
@@ -153,7 +155,7 @@ def gif(
             show_teacher=show_teacher,
         )
     if frames_file:
-        flags.write_frame_archive(frames_file, out)
+        flags.write_frame_archive(frames_file, out, planner, saved_steps, route_id)
     paths = [out, frames_file] if frames_file else [out]
     report_outcome(planner.name, f"on {title}", result, paths, as_json)
 

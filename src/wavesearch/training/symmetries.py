@@ -16,10 +16,13 @@ SYMMETRY_COUNT = 8
 
 def apply_symmetry(planes: Any, symmetry_index: int) -> Any:
     """Return `planes` [..., rows, columns], an array or a tensor, under `symmetry_index`."""
-    transposed = planes.mT if symmetry_index >= 4 else planes
+    turn_count = symmetry_index % 4
+    # The same result as rot90, which takes several times as long on a small array.
+    planes = planes.mT if (symmetry_index >= 4) != turn_count % 2 else planes
+    axes = ((), (-2,), (-2, -1), (-1,))[turn_count]
     if isinstance(planes, np.ndarray):
-        return np.rot90(transposed, symmetry_index, (-2, -1)).copy()
-    return transposed.rot90(symmetry_index, (-2, -1)).contiguous()
+        return planes[..., :: -1 if -2 in axes else 1, :: -1 if -1 in axes else 1].copy()
+    return planes.flip(axes).contiguous()
 
 
 def invert_symmetry(planes: Any, symmetry_index: int) -> Any:

@@ -50,7 +50,8 @@ def pad_to_patches(planes: Tensor, value: float) -> Tensor:
 def encode_patches(blocked: Tensor, scratchpad: Tensor, state: Tensor) -> Patches:
     """Return the tokens of a pass in `state`. `blocked` is [batch, height, width], padded."""
     surrounded = functional.pad(blocked - OBSTACLE_MEAN, (1, 1, 1, 1), mode="replicate")
-    pixels = surrounded.unfold(1, 4, 2).unfold(2, 4, 2).flatten(3)  # 4 × 4 around each cell
+    windows = surrounded.unfold(1, 4, 2).unfold(2, 4, 2)  # 4 × 4 pixels around each cell
+    pixels = [windows[..., row, column] for row in range(4) for column in range(4)]
     depth = scratchpad[:, DEPTH].clamp(max=MAX_DEPTH)
     is_reached, is_backtracing = depth > EMPTY, (state != SEARCH)[:, None, None]
     marks = [  # in the order of config.py
@@ -62,8 +63,8 @@ def encode_patches(blocked: Tensor, scratchpad: Tensor, state: Tensor) -> Patche
         CURSOR_SCALE * is_backtracing * scratchpad[:, PREVIOUS],
         is_backtracing.expand_as(depth),
     ]
-    cells = torch.cat([pixels, torch.stack(marks, dim=-1)], dim=-1)
-    tokens = rearrange(cells, "b (r y) (c x) f -> b r c (y x f)", y=2, x=2)
+    cells = torch.stack([*pixels, *(mark.float() for mark in marks)], dim=1)
+    tokens = rearrange(cells, "b f (r y) (c x) -> b r c (y x f)", y=2, x=2)
 
     feature = torch.arange(FEATURES, device=state.device).repeat(CELLS)
     outside_token = (is_backtracing[..., None] & (feature == IS_BACKTRACING)).float()

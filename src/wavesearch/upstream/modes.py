@@ -22,11 +22,11 @@ from wavesearch.networks.published.planner import (
     PublishedScratchpad,
     create_state_schedule,
 )
-from wavesearch.networks.published.upstream.route_stores import StoreExample
 from wavesearch.routes.sets import RouteExample
 from wavesearch.search.planner import Planner
 from wavesearch.search.rollout import LoopedPlanner, RolloutOverrides
 from wavesearch.search.route import STATES, State
+from wavesearch.upstream.route_stores import StoreExample
 
 type StartPass = int | Literal["first_back"]
 

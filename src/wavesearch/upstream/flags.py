@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,13 +14,13 @@ from PIL import Image, ImageSequence
 from wavesearch.arrays import Mask
 from wavesearch.errors import InputError
 from wavesearch.files import write_atomically
-from wavesearch.networks.published.upstream.checkpoints import read_checkpoint
-from wavesearch.networks.published.upstream.modes import require_network
-from wavesearch.networks.published.upstream.route_stores import StoreRouteSet, load_store_routes
 from wavesearch.routes.sets import PUBLISHED_WINDOW, RouteSet
 from wavesearch.search.cells import CELL_SIZE, downsample_mask
 from wavesearch.search.planner import Planner
 from wavesearch.search.route import PlannerOutput, State, Step, validate_output
+from wavesearch.upstream.checkpoints import read_checkpoint
+from wavesearch.upstream.modes import require_network
+from wavesearch.upstream.route_stores import StoreRouteSet, load_store_routes
 
 # The author's defaults, which apply on his route stores.
 DEFAULT_ROUTE_COUNT = 200
@@ -111,6 +111,7 @@ class ScratchpadArchive:
             "set": routes.name,
             "mode": mode,
             "shape": cells.shape,
+            "grid": cells.shape[-1],
         }
         _write_arrays(
             self._path,
@@ -124,11 +125,27 @@ class ScratchpadArchive:
         return self._path
 
 
-def write_frame_archive(path: Path, gif_path: Path) -> None:
-    """Write the frames of the GIF `gif_path` to the .npz file `path`, as `frames` [n, H, W, 3]."""
+def write_frame_archive(
+    path: Path, gif_path: Path, planner: Planner, steps: Sequence[Step], route_id: int
+) -> None:
+    """--save-frames: write the author's arrays for `steps`, and the RGB `frames` of `gif_path`.
+
+    `pad` holds the marked cells of the empty map, and then of each step.
+    """
     with Image.open(gif_path) as gif:
         frames = [np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(gif)]
-    _write_arrays(path, frames=frames)
+    cells = [step.pad[:: planner.cell_size, :: planner.cell_size] > 0 for step in steps]
+    _write_arrays(
+        path,
+        pad=np.array([np.zeros_like(cells[0]), *cells], np.uint8),
+        grid=cells[0].shape[1],
+        crop=steps[0].pad.shape[1],
+        route=route_id,
+        titles=["map", *(f"pass {step.number}" if step.number else "seed" for step in steps)],
+        tokens=["", *(step.state.value for step in steps)],
+        run=planner.name,
+        frames=frames,
+    )
 
 
 def append_cleanup_pass(
