@@ -117,3 +117,5 @@ training-speed:
 
 tables:
 	$(BIN)/python docs/tables
+
+include diagnostics/prices.mk

@@ -12,10 +12,20 @@ if TYPE_CHECKING:
     from wavesearch.maps.load import load_map
     from wavesearch.networks.dataset import TeacherDataset
     from wavesearch.planners import load_planner
+    from wavesearch.prices.preference import load_price_model
     from wavesearch.search.planner import Planner
     from wavesearch.search.route import Route
 
-__all__ = ["InputError", "Map", "Planner", "Route", "TeacherDataset", "load_map", "load_planner"]
+__all__ = [
+    "InputError",
+    "Map",
+    "Planner",
+    "Route",
+    "TeacherDataset",
+    "load_map",
+    "load_planner",
+    "load_price_model",
+]
 
 # Both libraries read these when they are imported, which other dependencies can also trigger.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -30,6 +40,7 @@ _MODULE_BY_NAME = {
     "TeacherDataset": "networks.dataset",
     "load_map": "maps.load",
     "load_planner": "planners",
+    "load_price_model": "prices.preference",
 }
 
 

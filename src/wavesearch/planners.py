@@ -99,6 +99,8 @@ class PlannerSource:
             raise RunError(
                 f"{run.name} is a walker, and plans no route. Score it with `wavesearch walkers`."
             )
+        if self.spec.kind == "prices":
+            raise RunError(f"{run.name} holds prices, and plans no route. Name it with --prefer.")
         for code in () if trust_code else run.custom_code.values():
             code.check_trusted(run.name)
         planner: Planner = self.spec.resolve("loader")(run, runtime)

@@ -27,13 +27,21 @@ class ModelSpec:
     teacher_rollout: str | None = None  # (query, the [size] table) -> TeacherRollout
     factory: str | None = None  # without a run: () -> Planner
     takes_argument: bool = False  # "NAME:ARGUMENT" calls the factory with (argument, runtime)
-    kind: Literal["planner", "walker"] = "planner"
+    kind: Literal["planner", "walker", "prices"] = "planner"
     default_districts: tuple[str, ...] = STANDARD_DISTRICTS  # what `eval` scores it on
     needs_class_planes: bool = False
     uses_prices: bool = False  # whether its route follows the map's price plane
     supports_four_connectivity: bool = False  # whether it can keep to straight moves
     custom_roles: tuple[str, ...] = ()  # which of the keys `model` and `teacher` a recipe may set
     designed_parts: str = ""  # what is set by hand and not learned, for a run's model card
+
+    def require_prices(self, name: str, feature: str) -> None:
+        """Raise InputError if this model, called `name`, would ignore the prices of `feature`."""
+        if not self.uses_prices:
+            raise InputError(
+                f"The planner {name} is not given prices, so it would ignore {feature}. "
+                "Use the planner frontier or exact."
+            )
 
     def validate_connectivity(self, connectivity: int, name: str) -> None:
         """Raise InputError, which calls this model `name`, unless it supports `connectivity`."""
@@ -180,6 +188,13 @@ _BUILT_IN_SPECS = (
         loader="wavesearch.walkers.policies:LocalPolicy",
         task="wavesearch.walkers.task:ImitationTask",
         kind="walker",
+    ),
+    ModelSpec(
+        "prices",
+        "The clearance price and the classes of one cell",
+        task="wavesearch.prices.task:PriceTask",
+        kind="prices",
+        supports_four_connectivity=True,
     ),
 )
 

@@ -9,7 +9,7 @@ from typer import Argument, Context, Option
 from wavesearch.cli import options
 from wavesearch.cli.outputs import report_written, validate_output_directory
 
-_ROUTE_OPTIONS = ("district", "pairs", "split", "window", "obstacles", "n", "seed")
+_ROUTE_OPTIONS = ("district", "pairs", "split", "window", "obstacles", "prefer", "n", "seed")
 
 
 def compare(
@@ -36,6 +36,7 @@ def compare(
         ),
     ] = None,
     obstacles: options.ObstacleRule = None,
+    prefer: options.Prefer = None,
     seed: options.Seed = 0,
     engine: options.Engine = "auto",
     device: options.Device = "cpu",
@@ -65,7 +66,7 @@ def compare(
     out.mkdir(parents=True, exist_ok=True)
     comparison = compare_planners(
         runs or [str(get_packaged_path(DEFAULT_COMPARISON))],
-        {name: context.params[name] for name in _ROUTE_OPTIONS if _is_given(context, name)},
+        {name: context.params[name] for name in _ROUTE_OPTIONS if options.is_given(context, name)},
         Runtime(engine, device, threads),
         trust_code=trust_code,
     )
@@ -77,8 +78,3 @@ def compare(
         if not runs:
             print(f"\n{format_published_table()}")
     report_written(out / COMPARISON_FILE, *views.write_plots(comparison, out, f".{plot_format}"))
-
-
-def _is_given(context: Context, option_name: str) -> bool:
-    source = context.get_parameter_source(option_name)
-    return source is not None and source.name == "COMMANDLINE"

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Context, Option
 
 from wavesearch.cli import options, upstream_options
+from wavesearch.cli.examples import report_agreement, validate_example_options
 from wavesearch.cli.outputs import report_written, validate_output_directory, validate_output_files
 from wavesearch.errors import InputError
 
@@ -19,6 +20,7 @@ DEFAULT_ROUTE_COUNT = 500
 
 
 def evaluate(
+    context: Context,
     run: options.RunName,
     district: Annotated[
         list[str] | None,
@@ -51,6 +53,9 @@ def evaluate(
     split: upstream_options.SplitName = None,
     window: options.Window = None,
     obstacles: options.ObstacleRule = None,
+    prefer: options.Prefer = None,
+    examples: options.Examples = None,
+    name_files: options.NameFiles = False,
     seed: options.Seed = 0,
     engine: options.Engine = "auto",
     device: options.Device = "cpu",
@@ -69,13 +74,16 @@ def evaluate(
     grid: upstream_options.Grid = None,
     save_pads: upstream_options.SavePads = None,
 ) -> None:
-    """Score a planner on held-out and unseen maps."""
+    """Score a planner on held-out and unseen maps, or against example tracks."""
     from wavesearch.evaluation import evaluate as evaluation
     from wavesearch.evaluation.route_sets import RouteOptions
     from wavesearch.networks.runtime import Runtime
     from wavesearch.planners import resolve_planner
+    from wavesearch.prices.preference import load_preference
     from wavesearch.runs.card import refresh_card
 
+    if examples:
+        validate_example_options(context, district or [])
     source = resolve_planner(str(checkpoint or run))
     upstream_flags = crops, store, save_pads, grid is not None, start != "1", mode == "capped"
     uses_upstream, store_routes = any([source.checkpoint_path, *upstream_flags]), None
@@ -89,10 +97,15 @@ def evaluate(
             split=split,
             window=window,
             n=n or flags.DEFAULT_ROUTE_COUNT,
-            has_district=bool(district),
+            has_district=bool(district or prefer),
         )
         window = store_routes.window_size if store_routes else window
     planner = source.load(Runtime(engine, device, threads, window), trust_code)
+    preference = load_preference(prefer, planner) if prefer else None
+    if examples:
+        out = out or (_get_results_directory(source, run) if save else None)
+        report_agreement(context, source, planner, preference, out)
+        return
 
     mode_arguments: list[Any]
     if uses_upstream:
@@ -113,7 +126,7 @@ def evaluate(
         validate_output_directory(out)
 
     # All sets are selected first, so that an invalid district costs no rollouts.
-    route_options = RouteOptions(pairs, split or "test", window, obstacles, seed)
+    route_options = RouteOptions(pairs, split or "test", window, obstacles, seed, preference)
     print_notice = partial(print, file=sys.stderr)
     route_sets = (
         [store_routes]

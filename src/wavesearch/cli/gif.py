@@ -45,6 +45,7 @@ def gif(
     split: upstream_options.SplitName = None,
     window: options.Window = None,
     obstacles: options.ObstacleRule = None,
+    prefer: options.Prefer = None,
     seed: options.Seed = 0,
     out: Annotated[
         Path | None,
@@ -99,6 +100,7 @@ def gif(
     from wavesearch.evaluation.route_sets import RouteOptions, get_query_by_id
     from wavesearch.networks.runtime import Runtime
     from wavesearch.planners import resolve_planner
+    from wavesearch.prices.preference import load_preference
     from wavesearch.render.gif import write_search_gif
 
     source, store_routes = resolve_planner(run), None
@@ -112,7 +114,7 @@ def gif(
             split=split,
             window=window,
             n=None,
-            has_district=bool(district),
+            has_district=bool(district or prefer),
         )
     if store_routes:
         window, scale = store_routes.window_size, scale or flags.DEFAULT_GIF_SCALE
@@ -120,7 +122,8 @@ def gif(
         route = flags.DEFAULT_GIF_ROUTE if route is None else route
     route_id = route or 0
     planner = source.load(Runtime(engine, device, threads, window), trust_code)
-    route_options = RouteOptions(pairs, split or "test", window, obstacles, seed)
+    preference = load_preference(prefer, planner) if prefer else None
+    route_options = RouteOptions(pairs, split or "test", window, obstacles, seed, preference)
     routes = store_routes or route_options.select_route_set(planner, district, route_id + 1)
     query = get_query_by_id(routes, route_id)
     planner = planner.bind_routes([(route_id, query)])

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 DISTRICT_HELP = (
@@ -47,6 +47,23 @@ Crs = Annotated[
     str | None, Option(help="The coordinate system of a file that names none, as EPSG:28992.")
 ]
 Blocks = Annotated[Literal["black", "white"], Option(help="The colour of a PNG's obstacles.")]
+Prefer = Annotated[
+    str | None,
+    Option(
+        metavar="RUN",
+        help="Other prices: footways, a run of `train prices`, or quiet, which avoids road noise.",
+    ),
+]
+Examples = Annotated[
+    list[str] | None,
+    Option(
+        metavar="PATH",
+        help="Tracks: a GPX, TCX, GeoJSON or other line file, or a directory. May be repeated.",
+    ),
+]
+NameFiles = Annotated[
+    bool, Option("--name-files", help="Print each file of --examples, and whether it was used.")
+]
 Seed = Annotated[int, Option(min=0, help="The route set's seed.")]
 Threads = Annotated[int | None, Option(min=1, help="For the network.", show_default="every core")]
 Device = Annotated[str, Option(help="For the network: cpu, cuda, mps, …")]
@@ -58,3 +75,9 @@ TrustCode = Annotated[
     bool, Option("--trust-code", help="Allow a run from another user to import its Python file.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def is_given(context: Context, option_name: str) -> bool:
+    """Return whether the command line sets the option, as opposed to leaving its default."""
+    source = context.get_parameter_source(option_name)
+    return source is not None and source.name == "COMMANDLINE"

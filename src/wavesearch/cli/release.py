@@ -74,6 +74,8 @@ def bundle(
         skipped = [skipped_set._asdict() for skipped_set in skipped_sets]
         summary = {"out": str(out), "bytes": size, **manifest.model_dump(), "skipped": skipped}
         print(json.dumps(summary, indent=1))
+    elif manifest.price_map:
+        print(f"{bundled_run.name}: {size / 1e6:.1f} MB, with its district and without its tracks")
     else:
         print(
             f"{bundled_run.name}: {size / 1e6:.1f} MB, route sets: {len(manifest.sets)} bundled, "
@@ -108,7 +110,7 @@ def reproduce(
     else:
         print(format_table([result.create_row(tolerance) for result in results]), end="\n\n")
         outcome = "Reproduced" if passed else "NOT reproduced"
-        print(f"{outcome} within {tolerance:g} % of each set's outcomes.")
+        print(f"{outcome} within {tolerance:g} % of each row.")
     if not passed:
         raise Exit(1)
 

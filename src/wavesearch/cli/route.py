@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -50,7 +50,7 @@ def route(
     ] = None,
     gif: Annotated[Path | None, Option(help="Also animate the search.")] = None,
     obstacles: options.ObstacleRule = None,
-    prefer: Annotated[Literal["quiet"] | None, Option(help="Keep away from road noise.")] = None,
+    prefer: options.Prefer = None,
     bbox: options.Bbox = None,
     crs: options.Crs = None,
     blocks: options.Blocks = "black",
@@ -74,6 +74,7 @@ def route(
     from wavesearch.maps.georeference import BoundingBox
     from wavesearch.maps.load import MapOptions
     from wavesearch.planners import load_planner
+    from wavesearch.prices.preference import load_preference
     from wavesearch.routing.export import IMAGE_SUFFIXES, VECTOR_SUFFIXES
     from wavesearch.routing.router import Router
 
@@ -81,12 +82,15 @@ def route(
     validate_output_files([gif] if gif else [], [".gif"])
     validate_output_files(outputs, (*VECTOR_SUFFIXES, *([".csv"] if pairs else IMAGE_SUFFIXES)))
     parsed_bbox = None if bbox is None else BoundingBox.parse(bbox)
+    loaded_planner = load_planner(
+        planner, engine=engine, device=device, threads=threads, trust_code=trust_code
+    )
     router = Router(
         file,
-        load_planner(planner, engine=engine, device=device, threads=threads, trust_code=trust_code),
+        loaded_planner,
         MapOptions(bbox=parsed_bbox, cell_m=cell_m, crs=crs, blocks=blocks),
         obstacles=obstacles,
-        prefer_quiet=prefer == "quiet",
+        prefer=load_preference(prefer, loaded_planner) if prefer else None,
     )
     check_outputs_differ_from_inputs(outputs, [*router.input_paths, *filter(None, [pairs])])
     if not router.is_georeferenced and any(

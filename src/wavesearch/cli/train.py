@@ -4,12 +4,16 @@ import json
 import math
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from wavesearch.cli import options
+from wavesearch.cli.outputs import report_written
+
+if TYPE_CHECKING:
+    from wavesearch.runs.run import Run
 
 
 def train(
@@ -23,6 +27,8 @@ def train(
         list[str] | None,
         Option(metavar="<str>", help="Replaces the recipe's districts; may be repeated."),
     ] = None,
+    examples: options.Examples = None,
+    name_files: options.NameFiles = False,
     init_from: Annotated[
         str | None, Option(metavar="RUN", help="Start from this run's weights.")
     ] = None,
@@ -45,12 +51,14 @@ def train(
     from wavesearch.training.recipe import read_recipe
 
     option_values = {"districts": district, "init_from": init_from, "seed": seed}
+    option_values |= {"examples": examples}
     option_overrides = [
         f"{key}={json.dumps(value, ensure_ascii=False)}"
         for key, value in option_values.items()
         if value is not None
     ]
     recipe = read_recipe(recipe_name, [*(overrides or []), *option_overrides])
+    recipe = recipe.model_copy(update={"name_files": name_files or recipe.name_files})
     out = out or Path("runs") / f"{Path(recipe_name).stem}-seed{recipe.seed}"
 
     from wavesearch.planners import create_task
@@ -64,7 +72,9 @@ def train(
     run = loop.train(recipe, create_task, out, training_options)
     if get_rank():
         return
-    if as_json:
+    if run and run.spec.kind == "prices":
+        _report_prices(run, as_json)
+    elif as_json:
         metadata = run.config.training if run else None
         print(json.dumps({"out": str(out), "finished": run is not None, "training": metadata}))
     elif run:
@@ -78,3 +88,15 @@ def train(
         print("Stopped before the first checkpoint.")
     if run is None and minutes is None:
         raise typer.Exit(130)
+
+
+def _report_prices(run: "Run", as_json: bool) -> None:
+    from wavesearch.prices.summary import PICTURE_FILE, TrainingSummary
+
+    summary, out = TrainingSummary.from_run(run), str(run.directory)
+    if as_json:
+        result = {"out": out, "finished": True, "training": run.config.training}
+        print(json.dumps(result | summary.model_dump() | {"conclusion": summary.conclusion}))
+    else:
+        print(f"{summary}\nTrained {out}; --prefer {shlex.quote(out)} applies it.")
+    report_written(run.directory / PICTURE_FILE)

@@ -23,6 +23,7 @@ from wavesearch.evaluation.record import EvaluationMode
 from wavesearch.files import expand_user_path
 from wavesearch.networks.runtime import Runtime
 from wavesearch.planners import PlannerSource, resolve_planner
+from wavesearch.prices.preference import load_preference
 from wavesearch.registry import find_model_spec
 from wavesearch.render.plots import render_tile
 from wavesearch.routes.selection import select_route_set
@@ -149,6 +150,8 @@ def _select_routes(planners: Sequence[Planner], options: Mapping[str, Any]) -> R
         "window": options.get("window") or min(window_sizes, default=None),
         "classes": any(planner.spec.needs_class_planes for planner in planners),
     }
+    if name := options.get("prefer"):
+        planner_options["prefer"] = load_preference(name, *planners)
     return select_route_set(**{**options, **planner_options})
 
 

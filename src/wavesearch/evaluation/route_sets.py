@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from wavesearch.errors import InputError
+from wavesearch.maps.layers import Preference
 from wavesearch.routes.district import WindowTooLargeError, load_district
 from wavesearch.routes.district_config import Obstacles, Split
 from wavesearch.routes.selection import select_route_set
@@ -13,6 +14,7 @@ from wavesearch.routes.sets import RouteSet
 from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
 
+PREFERENCE_DISTRICTS = ("helsinki-walk", "monaco-walk")  # mazes have no class planes
 DEMO_DISTRICT = "monaco-walk"
 DEMO_ENDPOINTS_LONLAT = (7.417391, 43.735414), (7.419809, 43.733646)
 DEMO_WINDOW_SIZE = 400
@@ -27,16 +29,18 @@ class RouteOptions:
     window: int | None
     obstacles: Obstacles | None
     seed: int
+    prefer: Preference | None = None
 
     def select_route_set(self, planner: Planner, district: str | None, n: int) -> RouteSet:
         """Return `n` routes on `district`, or on the first default district of `planner`."""
         return select_route_set(
-            district or planner.spec.default_districts[0],
+            district or self._get_default_districts(planner)[0],
             self.pairs,
             split=self.split,
             window=self.window or planner.window_size,
             obstacles=self.obstacles,
             classes=planner.spec.needs_class_planes,
+            prefer=self.prefer,
             n=n,
             seed=self.seed,
         )
@@ -56,7 +60,7 @@ class RouteOptions:
         if districts:
             return [self.select_route_set(planner, district, n) for district in districts]
         route_sets: list[RouteSet] = []
-        for district in (default_districts := planner.spec.default_districts):
+        for district in (default_districts := self._get_default_districts(planner)):
             try:
                 route_sets.append(self.select_route_set(planner, district, n))
             except WindowTooLargeError as error:
@@ -64,6 +68,9 @@ class RouteOptions:
                     raise
                 on_skip(f"Skipped {district}. {error}")
         return route_sets
+
+    def _get_default_districts(self, planner: Planner) -> tuple[str, ...]:
+        return PREFERENCE_DISTRICTS if self.prefer else planner.spec.default_districts
 
 
 def get_query_by_id(routes: RouteSet, route_id: int) -> Query:

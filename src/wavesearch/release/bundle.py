@@ -11,10 +11,10 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from wavesearch.config import BaseConfig, parse_json
 from wavesearch.errors import InputError
@@ -32,13 +32,16 @@ from wavesearch.hardware import get_library_versions
 from wavesearch.maps.grid_map import Map
 from wavesearch.maps.store import read_map, save_map
 from wavesearch.planners import load_planner
+from wavesearch.prices.preference import load_preference
 from wavesearch.release.archive import MAX_BYTES, extract_archive, write_archive
+from wavesearch.release.price_bundle import ReproducedPrice, find_training_map, reproduce_prices
 from wavesearch.routes.selection import select_route_set
 from wavesearch.routes.sets import RouteSet
 from wavesearch.runs.run import Run
 
 MANIFEST_FILE = "bundle.json"
 RUN_DIRECTORY = "run"
+_PRICE_MAP_FILE = "grounds/district.npz"
 _ROUTES_HEADER = "top,left,height,width,start_row,start_column,goal_row,goal_column"
 
 
@@ -57,7 +60,15 @@ class Manifest(BaseConfig):
     run: str
     versions: dict[str, str | None]  # of libraries
     credits: tuple[str, ...]  # the maps' attributions
-    sets: tuple[BundledSet, ...] = Field(min_length=1)
+    sets: tuple[BundledSet, ...]
+    # The saved map of a price run, which has no sets.
+    price_map: str | None = Field(default=None, exclude_if=lambda name: name is None)
+
+    @model_validator(mode="after")
+    def _validate_content(self) -> Self:
+        if not (self.sets or self.price_map):
+            raise ValueError("sets is empty")
+        return self
 
 
 class SkippedSet(NamedTuple):
@@ -108,7 +119,8 @@ def write_bundle(
     `only` selects the sets whose names start with one of its prefixes. `maps_directory` is
     searched for their map files. Raise InputError if no set can be rebuilt, for any one prefix.
     """
-    records = _select_records(run, only)
+    has_prices = run.spec.kind == "prices"
+    records = {} if has_prices else _select_records(run, only)
     files = {f"{RUN_DIRECTORY}/{name}": data for name, data in run.read_shared_files().items()}
     bundled_sets, bundled_names, skipped_sets, attributions = [], [], [], set()
     for path, record in records.items():
@@ -129,13 +141,18 @@ def write_bundle(
         bundled_sets.append(bundled_set)
         bundled_names.append(record.set.name)
         attributions.add(routes.grid_map.credit)
-    if _find_unmatched_prefix(only or [""], bundled_names) is not None:
+    if has_prices:
+        grid_map = find_training_map(run, maps_directory)
+        files[_PRICE_MAP_FILE] = _encode_map(grid_map)
+        attributions.add(grid_map.credit)
+    elif _find_unmatched_prefix(only or [""], bundled_names) is not None:
         raise InputError(f"No bundle was written. {format_skipped_sets(skipped_sets)}")
     manifest = Manifest(
         run=run.name,
         versions=get_library_versions("wavesearch", "numpy", "numba", "torch", "onnxruntime"),
         credits=tuple(sorted(filter(None, attributions))),
         sets=tuple(bundled_sets),
+        price_map=_PRICE_MAP_FILE if has_prices else None,
     )
     licence = importlib.metadata.distribution("wavesearch").read_text("licenses/LICENSE") or ""
     files |= {
@@ -157,7 +174,7 @@ def format_skipped_sets(skipped_sets: Sequence[SkippedSet]) -> str:
 
 def reproduce_bundle(
     path: Path, *, n: int | None = None, threads: int | None = None, trust_code: bool = False
-) -> Iterator[ReproducedSet]:
+) -> Iterator[ReproducedSet | ReproducedPrice]:
     """Run each set of the bundle `path` again, under its record's rule version, and yield it.
 
     `n` limits each set to its first routes. `threads` and `trust_code` are as in `load_planner`.
@@ -167,6 +184,8 @@ def reproduce_bundle(
         try:
             manifest, run = _read_manifest(directory, path), Run.open(directory / RUN_DIRECTORY)
             loaded_sets = [_load_set(bundled_set, directory, run) for bundled_set in manifest.sets]
+            if manifest.price_map:
+                yield from reproduce_prices(run, _read_bundled_map(directory, manifest.price_map))
         except (OSError, *CORRUPT_FILE_ERRORS) as error:
             raise InputError(f"{path} is not a valid bundle. {error}") from error
         for code in () if trust_code else run.custom_code.values():
@@ -226,6 +245,8 @@ def _rebuild_routes(metadata: RouteSetMetadata, maps_directory: Path | None) -> 
     for district in districts:
         options: dict[str, Any] = {**metadata.choice.to_json(), "district": district}
         try:
+            if name := options.get("prefer"):
+                options["prefer"] = load_preference(str(name))
             routes = select_route_set(**options, n=metadata.n, seed=metadata.seed)
         except (InputError, FileNotFoundError) as error:
             cause = error.__cause__ or error
@@ -267,20 +288,24 @@ def _get_member_path(directory: Path, name: str) -> Path:
     return path
 
 
+def _read_bundled_map(directory: Path, name: str) -> Map:
+    with zipfile.ZipFile(path := _get_member_path(directory, name)) as planes:
+        if sum(plane.file_size for plane in planes.infolist()) > 2 * MAX_BYTES:
+            raise InputError(f"{name} is larger than any map.")
+    return read_map(path)
+
+
 def _load_set(
     bundled_set: BundledSet, directory: Path, run: Run
 ) -> tuple[EvaluationRecord, RouteSet]:
     """Return the record and its routes, after checking that they and `run` belong together."""
-    record_path, map_path, routes_path = (
-        _get_member_path(directory, name)
-        for name in (bundled_set.record, bundled_set.ground, bundled_set.routes)
+    record_path, routes_path = (
+        _get_member_path(directory, name) for name in (bundled_set.record, bundled_set.routes)
     )
     record = EvaluationRecord.from_json(parse_json(record_path.read_bytes()), bundled_set.record)
-    with zipfile.ZipFile(map_path) as planes:
-        if sum(plane.file_size for plane in planes.infolist()) > 2 * MAX_BYTES:
-            raise InputError(f"{bundled_set.ground} is larger than any map.")
+    grid_map = _read_bundled_map(directory, bundled_set.ground)
     rows = np.loadtxt(routes_path, np.int64, delimiter=",", skiprows=1, usecols=range(8), ndmin=2)
-    grid_map, windows, endpoints = read_map(map_path), rows[:, :4], rows[:, 4:].reshape(-1, 2, 2)
+    windows, endpoints = rows[:, :4], rows[:, 4:].reshape(-1, 2, 2)
     origins, sizes = windows[:, :2], windows[:, 2:]
     is_inside = (sizes <= grid_map.shape - origins).all() and (endpoints < sizes[:, None]).all()
     if rows.min() < 0 or not is_inside:  # the compiled kernels check no index

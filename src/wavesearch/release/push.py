@@ -35,7 +35,7 @@ def collect_upload_files(run: Run, repo: str, *, trust_code: bool = False) -> di
         raise InputError(f"{repo!r} is not a name on the Hub. Write OWNER/NAME, in ASCII.")
     files = run.read_shared_files()
     files[CARD_FILE] = _render_hub_card(run, repo).encode()
-    if GIF_FILE not in files:
+    if GIF_FILE not in files and run.spec.kind != "prices":
         files[GIF_FILE] = _render_gif(run, trust_code)
     return files
 
@@ -58,11 +58,11 @@ def push_files(files: Mapping[str, bytes], repo: str, *, public: bool = False) -
 
 def _render_hub_card(run: Run, repo: str) -> str:
     text = re.sub(
-        r'load_planner\(".*?(?<!\\)"', f'load_planner("{repo}"', render_card(run), count=1
+        r'(load_planner|load_price_model)\(".*?(?<!\\)"', rf'\1("{repo}"', render_card(run), count=1
     )
     if not text.lstrip().startswith("---"):
         text = f"---\nlibrary_name: wavesearch\n---\n\n{text}"
-    if f"]({GIF_FILE})" not in text:
+    if f"]({GIF_FILE})" not in text and run.spec.kind != "prices":
         text += f"\n![A search of this network]({GIF_FILE})\n"
     try:
         card = hub.ModelCard(text)

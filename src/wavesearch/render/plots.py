@@ -144,7 +144,7 @@ def write_training_plot(
     for rule, (colour, marker) in zip(rules, cycle(_LINE_STYLES)):
         percentages = [100 * fractions[rule] for _, fractions in validations]
         success_axes.plot(steps, percentages, color=colour, marker=marker, label=rule)
-    title = "Validation routes solved, free-running (%)"
+    title = "Validation, free-running (%)"
     success_axes.set(xlabel="step", title=title, ylim=_PERCENT_LIMITS)
     if rules:
         success_axes.legend()

@@ -16,6 +16,7 @@ from wavesearch.errors import InputError, MapError
 from wavesearch.files import compute_file_digest, expand_user_path, strip_absolute_path
 from wavesearch.maps import movingai
 from wavesearch.maps.grid_map import Map
+from wavesearch.maps.layers import Preference
 from wavesearch.routes import benchmarks
 from wavesearch.routes.archive import is_route_archive, read_route_archive
 from wavesearch.routes.district import load_district
@@ -53,6 +54,7 @@ def select_route_set(
     window: int | None = None,
     obstacles: Obstacles | None = None,
     classes: bool = False,
+    prefer: Preference | None = None,
     n: int = 500,
     seed: int = 0,
 ) -> RouteSet:
@@ -61,9 +63,10 @@ def select_route_set(
     `district` is what `load_district` accepts, a generator's name such as "maze-unique", a .scen
     file, Maze-Hard's file, or an .npz file of routes.
     `pairs` is "thirds", "short", "no-route", "anywhere", or a range in metres such as "2000-4000".
+    `prefer` changes the prices, and leaves the endpoints as they are.
     Records store the parameters' names, in `RouteSet.selection`.
     """
-    window = window or PUBLISHED_WINDOW
+    window, classes = window or PUBLISHED_WINDOW, classes or bool(prefer and prefer.planes)
     range_match = _DISTANCE_RANGE.fullmatch(pairs)
     if not range_match and pairs not in _PAIR_TYPES:
         raise InputError(
@@ -96,6 +99,9 @@ def select_route_set(
         "obstacles": obstacles,
         "classes": classes,
     }
+    if prefer:
+        name, selection["prefer"] = f"{routes.name}, prefer {prefer.name}", prefer.name
+        routes = replace(routes, name=name, grid_map=prefer.apply(routes.grid_map))
     return replace(routes, selection=selection)
 
 

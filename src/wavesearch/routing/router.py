@@ -15,7 +15,7 @@ from wavesearch.maps.grid_map import (
     Map,
     MapTooLargeError,
 )
-from wavesearch.maps.layers import add_noise_price
+from wavesearch.maps.layers import Preference
 from wavesearch.maps.load import MapOptions, MapSource
 from wavesearch.routes.district import is_district, list_input_files, load_district
 from wavesearch.routes.district_config import Obstacles
@@ -49,15 +49,13 @@ class Router:
         options: MapOptions,
         *,
         obstacles: Obstacles | None = None,
-        prefer_quiet: bool = False,
+        prefer: Preference | None = None,
     ) -> None:
         """`obstacles` replaces the rule of `options`, or a district's own."""
         self.planner, self.attribution = planner, ""
         self._caveats: dict[str, None] = {}  # an ordered set
-        self._prefer_quiet, self._has_noise = prefer_quiet, False
-        if prefer_quiet:
-            self._require_prices("--prefer quiet")
-        if prefer_quiet or planner.spec.needs_class_planes:
+        self._prefer, self._has_known_classes = prefer, False
+        if (prefer and prefer.planes) or planner.spec.needs_class_planes:
             options = replace(options, classes=True)
         self._source = self._open_source(path, options, obstacles)
         self.input_paths = list_input_files(path)
@@ -70,8 +68,13 @@ class Router:
     @property
     def warnings(self) -> list[str]:
         """What the user should know about the maps that were loaded so far."""
-        no_noise = ["No noise is known in this area, so --prefer quiet changed nothing."]
-        return list(self._caveats) + no_noise * (self._prefer_quiet and not self._has_noise)
+        if not (prefer := self._prefer) or not prefer.planes or self._has_known_classes:
+            return list(self._caveats)
+        warning = (
+            f"No {' or '.join(prefer.planes)} is known in this area, so --prefer {prefer.name} "
+            "changed nothing that depends on it."
+        )
+        return [*self._caveats, warning]
 
     def route(self, start: Coordinates, goal: Coordinates) -> Route:
         """Return the route from `start` to `goal`."""
@@ -125,22 +128,16 @@ class Router:
                 )
             grid_map = file.load_whole()
         if not self.planner.spec.uses_prices and has_custom_prices(grid_map):
-            self._require_prices(f"the price layer of {path.name}")
+            self.planner.spec.require_prices(self.planner.name, f"the price layer of {path.name}")
         return self._prepare_map(grid_map)
-
-    def _require_prices(self, feature: str) -> None:
-        if not self.planner.spec.uses_prices:
-            raise InputError(
-                f"The planner {self.planner.name} is not given prices, so it would ignore "
-                f"{feature}. Use --planner frontier or --planner exact."
-            )
 
     def _prepare_map(self, grid_map: Map) -> Map:
         self.attribution = grid_map.credit
         self._caveats |= dict.fromkeys(grid_map.report.caveats)
-        if self._prefer_quiet:
-            grid_map = add_noise_price(grid_map)
-            self._has_noise |= bool(grid_map.classes["noise"].any())
+        if self._prefer:
+            grid_map = self._prefer.apply(grid_map)
+            planes = (grid_map.classes[name] for name in self._prefer.planes)
+            self._has_known_classes |= any(plane.any(where=~grid_map.blocked) for plane in planes)
         return grid_map
 
 

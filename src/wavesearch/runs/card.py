@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from importlib import import_module
 
 from wavesearch.errors import RunError
 from wavesearch.evaluation.record import EvaluationRecord
@@ -52,6 +53,36 @@ scores it, given this directory.
 
 ![Loss and validation mazes solved, by step](training.png)
 """
+_PRICES_TEMPLATE = """\
+---
+library_name: wavesearch
+tags: [path-planning]
+---
+
+# {title}
+
+A price model of wavesearch, learned from example routes. It holds no track and no file name.
+
+```python
+import wavesearch as ws
+
+price_model = ws.load_price_model({name_literal})
+priced_map = price_model.apply(ws.load_map("town.osm.pbf", classes=True))
+```
+
+## Training
+
+<!-- training -->
+<!-- /training -->
+
+![Loss and agreement with the held-out tracks, by step](training.png)
+
+## Results
+
+<!-- results -->
+<!-- /results -->
+"""
+_TEMPLATES = {"planner": _PLANNER_TEMPLATE, "walker": _WALKER_TEMPLATE, "prices": _PRICES_TEMPLATE}
 # Cards of release 0.1 have no markers around their training table.
 _UNMARKED_TRAINING_TABLE = re.compile(r"^\| Fact +\| Value +\|(\n\|.*)*", re.MULTILINE)
 
@@ -78,6 +109,8 @@ def render_card(run: Run) -> str:
 
 def format_results_block(run: Run) -> str:
     """Return the Markdown table of the run's evaluation records, and its notes."""
+    if run.spec.kind == "prices":  # imported by name, since `prices` is a higher layer
+        return str(import_module("wavesearch.prices.summary").format_card_results(run))
     records = list(run.read_records().values())
     if records:
         hardware = escape_markdown("; ".join(sorted({record.hardware for record in records})))
@@ -112,8 +145,7 @@ def create_result_row(record: EvaluationRecord) -> dict[str, object]:
 
 
 def _fill_template(run: Run) -> str:
-    template = _WALKER_TEMPLATE if run.spec.kind == "walker" else _PLANNER_TEMPLATE
-    return template.format(
+    return _TEMPLATES[run.spec.kind].format(
         title=escape_markdown(run.name),
         name_literal=json.dumps(run.name, ensure_ascii=False),
         network=run.config.network,

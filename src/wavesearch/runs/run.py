@@ -28,6 +28,7 @@ WEIGHTS_FILE = "model.safetensors"
 CARD_FILE = "README.md"
 GIF_FILE = "search.gif"
 POLICY_FILE = "policy.bin"  # the tensor `policy_bytes` alone, of a model that has one
+PRICES_FILE = "prices.json"  # the totals and mean prices of a price run
 LOG_FILE = "metrics.jsonl"
 CHECKPOINT_FILE = "checkpoint.pt"  # exists only while training is unfinished
 RESULTS_GLOB = "results/[!.]*.json"  # excludes partial files and macOS metadata files
@@ -36,6 +37,7 @@ RUN_FILES = (
     CONFIG_FILE,
     WEIGHTS_FILE,
     POLICY_FILE,
+    PRICES_FILE,
     *CUSTOM_FILES.values(),
     CARD_FILE,
     GIF_FILE,
@@ -135,6 +137,7 @@ class Run:
         excluded = set(self.directory.glob(RESULTS_GLOB)) - self.read_records().keys()
         # A Python file that the run does not use may be private.
         excluded |= {self.directory / name for name in CUSTOM_FILES.values()}
+        excluded |= set() if self.config.network == "prices" else {self.directory / PRICES_FILE}
         excluded -= {code.file for code in self.custom_code.values() if code.file}
         return {
             path.relative_to(self.directory).as_posix(): path.read_bytes()

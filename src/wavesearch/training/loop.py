@@ -150,7 +150,9 @@ class _Trainer:
             self._run_steps(None)
             return None
         with self.output.lock():
-            self.output.validate(self._get_extra_files())  # another process may have finished
+            # Again, since another process may have finished.
+            result_files = dict.fromkeys(self.task.result_file_names, b"")
+            self.output.validate(self._get_extra_files() | result_files)
             self._resume(self._read_checkpoint())
             with closing(TrainingLog(self.output, self.state, self.recipe)) as log:
                 self._run_steps(log)
@@ -158,7 +160,8 @@ class _Trainer:
                 return None
             config = self._create_run_config()
             model = self.task.model.half() if self.recipe.half_weights else self.task.model
-            return self.output.write_run(config, model, self.state, self._get_extra_files())
+            extra_files = self._get_extra_files() | self.task.create_result_files()
+            return self.output.write_run(config, model, self.state, extra_files)
 
     def _get_extra_files(self) -> dict[str, bytes]:
         sources = {CUSTOM_FILES[role]: source for role, source in self.sources.items()}

@@ -48,6 +48,11 @@ class Recipe(BaseConfig):
     model: str | None = None  # "module:Class", a custom model
     teacher: str | None = None  # likewise
     districts: tuple[str, ...] = Field(min_length=1)
+    # Tracks are personal data, so no dump of the recipe, as in a run or a checkpoint, names them.
+    examples: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
+    name_files: bool = Field(
+        default=False, exclude=True
+    )  # print the outcome of each of their files
     steps: PositiveInt
     seed: int = Field(default=0, ge=0, lt=2**63)
     init_from: str | None = None  # a run that provides the initial weights
@@ -65,6 +70,12 @@ class Recipe(BaseConfig):
                 raise ValueError(
                     f"The {self.network} network takes no other {role}. Remove `{role}`."
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _validate_examples(self) -> Self:
+        if self.examples and get_model_spec(self.network).kind != "prices":
+            raise ValueError(f"The {self.network} network takes no examples. Train `prices`.")
         return self
 
     @property

@@ -40,6 +40,7 @@ class Task[Size: BaseConfig, Config: BaseConfig](ABC):
     # The keys of [task] that count samples per step, and that several processes divide among
     # them. A task without any trains in one process only.
     batch_keys: tuple[str, ...] = ()
+    result_file_names: tuple[str, ...] = ()  # the keys of `create_result_files`
     model: nn.Module
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
@@ -75,6 +76,10 @@ class Task[Size: BaseConfig, Config: BaseConfig](ABC):
 
     def get_extra_files(self) -> dict[str, bytes]:
         """Return the contents of further files for the finished run, keyed by file name."""
+        return {}
+
+    def create_result_files(self) -> dict[str, bytes]:
+        """Return files as `get_extra_files` does, but only once, after the last step."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:

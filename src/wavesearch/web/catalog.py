@@ -124,7 +124,7 @@ class PlannerCatalog:
     """`exact` and the runs that exist at construction, each loaded on first use and then shared."""
 
     def __init__(self) -> None:
-        runs = {name: path for name, path in list_runs().items() if not _is_walker(path)}
+        runs = {name: path for name, path in list_runs().items() if _is_planner(path)}
         self._sources: dict[str, str | Path] = {**runs, "exact": "exact"}
         default_names = [name for name in DEFAULT_PLANNERS if name in self._sources]
         self.names = list(dict.fromkeys([*default_names, *self._sources]))
@@ -161,11 +161,11 @@ def load_user_map(
     return MapEntry(district.name, district.ground, True, district.footprint.clearance_price)
 
 
-def _is_walker(run_directory: Path) -> bool:
+def _is_planner(run_directory: Path) -> bool:
     try:
-        return resolve_planner(run_directory).spec.kind == "walker"
+        return resolve_planner(run_directory).spec.kind == "planner"
     except InputError:
-        return False  # an invalid run stays listed, so that selecting it shows its error
+        return True  # an invalid run stays listed, so that selecting it shows its error
 
 
 def choose_default_endpoints(grid_map: Map, *, is_centred: bool) -> tuple[Cell, Cell]:

@@ -1,0 +1,1 @@
+"""Prices learned from example routes."""
