@@ -54,4 +54,4 @@ pins: .venv/.installed-dev
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --upgrade --quiet \
 	  --no-annotate --custom-compile-command "make pins" --output-file constraints.txt
 
-include diagnostics/figures.mk diagnostics/baselines.mk diagnostics/walkers.mk
+include diagnostics/figures.mk diagnostics/latent.mk diagnostics/baselines.mk diagnostics/walkers.mk

@@ -6,16 +6,22 @@ SCORE = $(BIN)/wavesearch eval $(RUN) --threads 1 --save
 # Route counts by run.
 window_n.frontier := 1000
 window_n.dense := 500
+window_n.latent := 500
 other_city_n.frontier := 500
 other_city_n.dense := 250
+other_city_n.latent := 250
 maze_n.frontier := 2000
 maze_n.dense := 500
+maze_n.latent := 500
 no_route_n.frontier := 500
 no_route_n.dense := 200
+no_route_n.latent := 200
 munich_512_n.frontier := 200
 munich_512_n.dense := 100
+munich_512_n.latent := 100
 munich_1000_n.frontier := 50
 munich_1000_n.dense := 20
+munich_1000_n.latent := 20
 
 SCENARIOS := 8room_000 Boston_0_256 Paris_0_256 den520d random512-10-0
 CITY_SCORES := $(addprefix score-,helsinki helsinki-walk monaco monaco-walk)

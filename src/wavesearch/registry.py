@@ -12,6 +12,8 @@ from wavesearch.config import suggest_name
 from wavesearch.errors import InputError, RunError
 from wavesearch.streams import isolate_user_code
 
+type _CodeField = Literal["loader", "task", "teacher_rollout", "dataset_item", "factory"]
+
 ENTRY_POINT_GROUP = "wavesearch.models"
 STANDARD_DISTRICTS = ("helsinki", "monaco", "maze-house", "maze-thin")
 
@@ -34,6 +36,7 @@ class ModelSpec:
     supports_four_connectivity: bool = False  # whether it can keep to straight moves
     custom_roles: tuple[str, ...] = ()  # which of the keys `model` and `teacher` a recipe may set
     designed_parts: str = ""  # what is set by hand and not learned, for a run's model card
+    dataset_item: str | None = None  # with no teacher's passes: (query, [size]) -> named arrays
 
     def require_prices(self, name: str, feature: str) -> None:
         """Raise InputError if this model, called `name`, would ignore the prices of `feature`."""
@@ -48,10 +51,10 @@ class ModelSpec:
         if connectivity == 4 and not self.supports_four_connectivity:
             raise InputError(
                 f"The map has connectivity=4, and {name} cannot avoid diagonal moves. "
-                "Use the shipped frontier, or exact."
+                "Use the shipped frontier or latent-maze-hard, or exact."
             )
 
-    def resolve(self, role: Literal["loader", "task", "teacher_rollout", "factory"]) -> Any:
+    def resolve(self, role: _CodeField) -> Any:
         """Import and return the function or class that the field `role` names."""
         if (reference := getattr(self, role)) is None:
             raise RunError(f"The model {self.name!r} has no {role}. Name another model.")
@@ -97,6 +100,17 @@ _BUILT_IN_SPECS = (
         teacher_rollout="wavesearch.networks.published.data:run_teacher",
         needs_class_planes=True,
         custom_roles=("model", "teacher"),
+    ),
+    ModelSpec(
+        "latent",
+        "The obstacle plane and endpoints; a hidden state with no assigned meaning",
+        loader="wavesearch.networks.latent.planner:load_planner",
+        task="wavesearch.networks.latent.task:LatentTask",
+        dataset_item="wavesearch.networks.latent.data:create_dataset_item",
+        supports_four_connectivity=True,  # if its [size] says so
+        custom_roles=("model",),
+        designed_parts="The mask of blocked cells, the cursor that follows the moves, the count of "
+        "passes since a cell was marked, and the table to which the state token is fitted",
     ),
     ModelSpec(
         "one-pass",

@@ -26,12 +26,13 @@ def export(
     out: Annotated[Path, Option(help="The file to write.")] = Path("routes.npz"),
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a route set as NumPy arrays: obstacles, prices, endpoints and the teacher's paths."""
+    """Write a route set as NumPy arrays: obstacles, prices, endpoints and paths."""
     validate_output_files([out], [".npz"])
 
     from wavesearch.files import expand_user_path
     from wavesearch.routes.archive import write_route_archive
     from wavesearch.routes.district import list_input_files
+    from wavesearch.routes.finished import read_own_paths
     from wavesearch.routes.selection import select_route_set
     from wavesearch.routes.splits import describe_maze_shortage
 
@@ -40,7 +41,7 @@ def export(
     routes = select_route_set(
         district, pairs, split=split, window=window, obstacles=obstacles, n=n, seed=seed
     )
-    write_route_archive(routes, out)
+    write_route_archive(routes, out, read_own_paths(district, routes))
     if warning := describe_maze_shortage(routes):
         print(f"WARNING: {warning}", file=sys.stderr)
     summary = {"name": routes.name, "n": len(routes), "seed": seed, "files": [str(out)]}

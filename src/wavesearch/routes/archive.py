@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,8 +32,10 @@ ARRAY_NAMES = (
 )
 
 
-def write_route_archive(routes: RouteSet, path: Path) -> None:
-    """Write the maps, endpoints and teacher's paths of `routes` to `path`."""
+def write_route_archive(
+    routes: RouteSet, path: Path, paths: Sequence[Int64Array] | None = None
+) -> None:
+    """Write the maps and endpoints of `routes` to `path`, with `paths` or else the set's own."""
     grid_map, shapes = routes.grid_map, routes.windows[:, 2:]
     if (shapes == grid_map.shape).all():
         obstacles, prices = grid_map.blocked, grid_map.price
@@ -50,13 +52,13 @@ def write_route_archive(routes: RouteSet, path: Path) -> None:
             region = np.s_[index, : window.height, : window.width]
             obstacles[region] = grid_map.blocked[window.region]
             prices[region] = grid_map.price[window.region]
-    paths = [example.path.astype(np.int32) for example in routes]
+    paths = paths or routes.list_paths()
     arrays = {
         "obstacles": obstacles,
         "prices": prices,
         "shapes": shapes,
         "endpoints": routes.endpoints,
-        "paths": np.concatenate(paths),
+        "paths": np.concatenate(paths).astype(np.int32),
         "path_offsets": np.cumsum([0, *map(len, paths)]),
         "credit": np.array(grid_map.credit),
         "connectivity": np.array(grid_map.connectivity),
@@ -88,6 +90,23 @@ def read_route_archive(path: Path, *, n: int = 500, seed: int = 0) -> RouteSet:
         raise InputError(f"Cannot read routes from {path}. {error}") from error
     routes = stack_queries(path.stem, queries, seed)
     return replace(routes, grid_map=replace(routes.grid_map, credit=attribution))
+
+
+def read_archive_paths(path: Path) -> list[Int64Array] | None:
+    """Return the cells (n, 2) of each route's path in the file `path`, or None if it has none."""
+    try:
+        with open_arrays(path) as arrays:
+            if "paths" not in arrays and "path_offsets" not in arrays:
+                return None
+            if "paths" not in arrays or "path_offsets" not in arrays:
+                raise InputError("It needs both paths and path_offsets.")
+            cells = _read_integers(arrays, "paths", (len(np.atleast_1d(arrays["paths"])), 2))
+            offsets = _read_integers(arrays, "path_offsets", (len(arrays["endpoints"]) + 1,))
+            if offsets[0] or offsets[-1] != len(cells) or (np.diff(offsets) < 0).any():
+                raise InputError(f"path_offsets must rise from 0 to {len(cells)}, len(paths).")
+    except CORRUPT_FILE_ERRORS as error:
+        raise InputError(f"Cannot read the paths in {path}. {error}") from error
+    return np.split(cells, offsets[1:-1])
 
 
 def _parse_queries(arrays: Mapping[str, NDArray[Any]], n: int) -> list[Query]:

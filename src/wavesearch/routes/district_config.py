@@ -60,6 +60,8 @@ class Footprint(BaseConfig):
     clearance_price: float = pydantic.Field(
         default=CLEARANCE_PRICE, exclude_if=lambda price: price == CLEARANCE_PRICE
     )
+    # For a source of finished routes: those trained on, separated by spaces.
+    route_digests: str = pydantic.Field(default="", exclude_if=lambda digests: not digests)
 
     def overlaps_training_region(self, other: Footprint, window: CellRectangle) -> bool:
         """Return whether `window`, in cells of `other`, has any cell that is not held out here."""

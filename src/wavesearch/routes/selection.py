@@ -105,6 +105,11 @@ def select_route_set(
     return replace(routes, selection=selection)
 
 
+def defines_own_routes(district: str) -> bool:
+    """Return whether `district` is a generator or a file of routes, as opposed to a map."""
+    return _find_route_set_factory(district, "train", PUBLISHED_WINDOW) is not None
+
+
 def _find_route_set_factory(
     district: str, split: Split, window: int
 ) -> Callable[..., RouteSet] | None:

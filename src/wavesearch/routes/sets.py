@@ -7,7 +7,7 @@ import math
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, Self, overload
 
@@ -15,11 +15,12 @@ import numpy as np
 
 from wavesearch.arrays import Cell, Float64Array, Int64Array, Mask
 from wavesearch.errors import InputError
+from wavesearch.files import compute_digest
 from wavesearch.geometry import CellRectangle
 from wavesearch.maps.grid_map import MAX_CELLS, MAX_PRICE, Map
 from wavesearch.routes.district_config import Footprint
 from wavesearch.search.dijkstra import SearchTree, run_dijkstra, search_map
-from wavesearch.search.paths import compute_path_cost, compute_path_length
+from wavesearch.search.paths import compute_path_cost, compute_path_length, extract_path
 from wavesearch.search.query import Query
 
 PUBLISHED_WINDOW = 256  # distances are specified for this window size, and scale with it
@@ -118,6 +119,34 @@ class RouteSet:
         grid_map = self.grid_map if is_whole_map else self.grid_map.window(*window)
         return Query(grid_map, tuple(start), tuple(goal))
 
+    def list_paths(self) -> list[Int64Array]:
+        """Return each route's path: the one that a benchmark lists, or else the teacher's."""
+        paths = []
+        for route_id, example in zip(self.route_ids, self, strict=True):
+            listed = example.listed_cells
+            paths.append(example.path if listed is None else extract_path(listed, example.query))
+            if listed is not None and len(paths[-1]) != np.count_nonzero(listed):
+                raise InputError(
+                    f"The answer to maze {route_id} of {self.name} is not one walkable path from "
+                    "its start to its goal."
+                )
+        return paths
+
+    def compute_route_digests(self) -> list[str]:
+        """Return a digest of each route's obstacles and endpoints."""
+
+        @cache
+        def digest_window(*window: int) -> str:
+            blocked = self.grid_map.blocked[CellRectangle(*window).region]
+            return hashlib.sha256(np.packbits(blocked).data).hexdigest()
+
+        return [
+            compute_digest(digest_window(*window), window[2:], endpoints)[:12]
+            for window, endpoints in zip(
+                self.windows.tolist(), self.endpoints.tolist(), strict=True
+            )
+        ]
+
     @property
     def route_ids(self) -> Sequence[int]:
         """The number under which each route is reported."""
@@ -156,12 +185,15 @@ class RouteSet:
     def count_training_overlap(self, trained_on: Iterable[Footprint | dict[str, Any]]) -> int:
         """Return how many windows overlap the training region of any footprint in `trained_on`."""
         footprints = [Footprint.from_dict(data, "trained_on") for data in trained_on]
-        if (own := self.footprint) is None:
-            return 0
-        return sum(
-            any(footprint.overlaps_training_region(own, window) for footprint in footprints)
-            for window in map(CellRectangle._make, self.windows.tolist())
-        )
+        overlaps = np.zeros(len(self), np.bool_)
+        if digests := " ".join(footprint.route_digests for footprint in footprints).split():
+            overlaps |= np.isin(self.compute_route_digests(), digests)
+        if own := self.footprint:
+            overlaps |= [
+                any(footprint.overlaps_training_region(own, window) for footprint in footprints)
+                for window in map(CellRectangle._make, self.windows.tolist())
+            ]
+        return int(overlaps.sum())
 
 
 def stack_queries(name: str, queries: Sequence[Query], seed: int) -> RouteSet:

@@ -147,6 +147,17 @@ class Step:
     # With trace(probabilities=True): a plane for each kind of output, and logits in STATES' order.
     probabilities: dict[str, Float32Array] | None = field(default=None, repr=False)
     state_logits: Float32Array | None = field(default=None, repr=False)
+    moves: UInt8Array | None = field(default=None, repr=False)  # towards the goal; 8 where none
+    cell_hidden_state: Float32Array | None = field(default=None, repr=False)  # one value per cell
+
+    @cached_property
+    def hidden_state(self) -> Float32Array | None:
+        """`cell_hidden_state` in map pixels, [channels, H, W]."""
+        if (cells := self.cell_hidden_state) is None:
+            return None
+        height, width = self.pad.shape
+        size = -(-max(height, width) // max(cells.shape[1:]))
+        return cells.repeat(size, axis=1).repeat(size, axis=2)[:, :height, :width]
 
 
 def create_path_output(path: Int64Array, shape: tuple[int, int]) -> PlannerOutput:

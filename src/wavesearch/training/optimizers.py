@@ -34,6 +34,7 @@ def _orthogonalize(matrices: Tensor) -> Tensor:
 
 
 def _get_wide_view(matrix: Tensor) -> Tensor:
+    matrix = matrix.flatten(1)  # of a convolution
     return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
 
 

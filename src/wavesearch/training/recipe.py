@@ -82,12 +82,12 @@ class Recipe(BaseConfig):
     def custom_code(self) -> dict[Role, CustomCode]:
         return parse_custom_code(self)
 
-    def should_compile(self, device_type: str) -> bool:
+    def should_compile(self, device_type: str, min_cpu_steps: int = MIN_COMPILED_CPU_STEPS) -> bool:
         """Return whether torch.compile is enabled, available and worthwhile on `device_type`."""
         if not self.compile or device_type not in ("cpu", "cuda"):
             return False
         has_compiler = shutil.which("c++") is not None
-        return device_type == "cuda" or (has_compiler and self.steps >= MIN_COMPILED_CPU_STEPS)
+        return device_type == "cuda" or (has_compiler and self.steps >= min_cpu_steps)
 
     def to_shareable_dict(self) -> dict[str, Any]:
         """Return the recipe as JSON data, with absolute paths reduced to file names."""

@@ -20,6 +20,7 @@ from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.hardware import supports_bf16
 from wavesearch.registry import get_model_spec
 from wavesearch.routes.district import District, load_district
+from wavesearch.routes.selection import defines_own_routes
 from wavesearch.routes.sets import RouteSet
 from wavesearch.search.planner import Planner
 from wavesearch.training.distributed import get_process_count, get_rank
@@ -103,6 +104,11 @@ class Task[Size: BaseConfig, Config: BaseConfig](ABC):
 
         `classes` also loads their class planes.
         """
+        if sources := list(filter(defines_own_routes, self.recipe.districts)):
+            raise RunError(
+                f"{sources[0]} holds finished routes, and {self.recipe.network} trains on a "
+                "district's map. Name a district, or train latent-quick or latent-maze-hard."
+            )
         districts = [load_district(name, classes=classes) for name in self.recipe.districts]
         spec = get_model_spec(self.recipe.network)
         for district in districts:
