@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from copy import deepcopy
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -94,7 +95,8 @@ class PriceTask(Task[PriceNetworkConfig, PriceTaskConfig]):
         }
 
     def create_result_files(self) -> dict[str, bytes]:
-        priced_map = self.price_model.apply(self.grid_map)
+        # In float64, as a loaded run computes it, so that `reproduce` finds the same means.
+        priced_map = PriceModel("", deepcopy(self.model).cpu().double()).apply(self.grid_map)
         scores = {}
         if self.validation_tracks:
             default = self._default_agreement
