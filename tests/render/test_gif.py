@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageSequence
 
+from wavesearch import panels
 from wavesearch.errors import InputError
 from wavesearch.maps.grid_map import Map
 from wavesearch.render import palette
+from wavesearch.render.frames import render_route
 from wavesearch.render.gif import MAX_FRAME_COUNT, Recording, write_search_gif
 from wavesearch.search.planner import ExactPlanner
 from wavesearch.search.route import CellState, State, Step
@@ -114,10 +116,19 @@ def test_long_search_keeps_first_pass_of_every_state(grid_map):
 def test_large_map_is_cropped_and_thin_path_stays_visible():
     grid_map = Map.from_mask(np.zeros((2000, 2000), dtype=bool), price=np.ones((2000, 2000)))
     route = ExactPlanner().route(grid_map, (1, 1), (1, 1000))
-    image = Image.open(io.BytesIO(route._repr_png_()))
+    image = render_route(route)
     is_path = (np.asarray(image) == palette.CELL_STATE_COLOURS[CellState.PATH]).all(axis=2)
     assert 500 < image.width < 550
     assert np.count_nonzero(is_path) > 480
+
+
+def test_notebook_shows_a_route_on_a_crop_of_its_map():
+    grid_map = Map.from_mask(np.zeros((2000, 2000), dtype=bool), price=np.ones((2000, 2000)))
+    route = ExactPlanner().route(grid_map, (1, 1), (1, 1000))
+    pixels = np.asarray(Image.open(io.BytesIO(route._repr_png_())))
+    assert pixels.shape[0] < pixels.shape[1] / 4
+    for colour, min_count in ((panels.PATH, 1400), (panels.START, 150), (panels.GOAL, 150)):
+        assert np.count_nonzero((pixels == colour).all(axis=2)) > min_count
 
 
 def test_failed_write_preserves_existing_file(grid_map, tmp_path):

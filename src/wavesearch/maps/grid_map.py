@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
 from numbers import Real
 from typing import Any, overload
 
@@ -178,10 +176,22 @@ class Map:
         return f"Map({height} × {width} at {self.cell_m:g} m, {free}{moves}{crs})"
 
     def _repr_png_(self) -> bytes:
-        png = io.BytesIO()
-        # Imported by name: `render` depends on this package, and only notebooks call this method.
-        import_module("wavesearch.render.planes").render_map(self).save(png, "PNG")
-        return png.getvalue()
+        from wavesearch import panels  # only notebooks need Pillow here
+
+        image = panels.render_panel(
+            self.blocked.view(np.uint8),
+            format_extent(self),
+            panels.MAP_LEGEND,
+            covered=self.covered,
+            attribution=self.credit,
+        )
+        return panels.encode_png(image)
+
+
+def format_extent(grid_map: Map) -> str:
+    """Return the width and the height of `grid_map` in metres, as an image's title."""
+    height_m, width_m = (size * grid_map.cell_m for size in grid_map.shape)
+    return f"{width_m:,.0f} m by {height_m:,.0f} m"
 
 
 def compute_clearance_prices(blocked: Mask, clearance_price: float) -> Float32Array:

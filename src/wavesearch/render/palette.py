@@ -5,19 +5,16 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
+from wavesearch import panels
 from wavesearch.arrays import Float32Array, UInt8Array
 from wavesearch.search.route import CellState
 
-type Colour = tuple[int, int, int]
+type Colour = panels.Colour
 
 PAPER: Colour = (255, 255, 255)
-INK: Colour = (0, 0, 0)
-FREE: Colour = (245, 243, 238)
-BLOCKED: Colour = (72, 79, 92)
-UNCOVERED: Colour = (160, 160, 160)
+INK, FREE, BLOCKED, UNCOVERED = panels.INK, panels.FREE, panels.BLOCKED, panels.UNCOVERED
 PAINTED_WALL: Colour = (106, 61, 154)
-START: Colour = (0, 158, 115)
-GOAL: Colour = (0, 114, 178)
+START, GOAL = panels.START, panels.GOAL
 MAX_PRICE_COLOUR: Colour = (205, 196, 176)  # free cells shade from FREE to this by their price
 ACTIVE_PATCH: Colour = (170, 51, 119)
 EXACT: Colour = INK
@@ -25,9 +22,9 @@ EXACT: Colour = INK
 # In drawing order: where several cells share a pixel, the last of these is visible.
 CELL_STATE_COLOURS: dict[CellState, Colour] = {
     CellState.CLOSED: (176, 218, 245),
-    CellState.MARKED: (204, 121, 167),
+    CellState.MARKED: panels.MARKED,
     CellState.OPEN: (230, 159, 0),
-    CellState.PATH: (200, 70, 0),
+    CellState.PATH: panels.PATH,
     CellState.CURSOR: (96, 16, 0),
 }
 CELL_STATE_LABELS = {

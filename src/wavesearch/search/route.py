@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import math
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import cached_property
-from importlib import import_module
 from typing import Literal
 
 import numpy as np
@@ -40,6 +38,7 @@ type TerminationReason = Literal[
 
 # A drawing may cover this many times the area of its path at the planner's line width.
 MAX_DRAWN_AREA_RATIO = 2
+_PREVIEW_MARGIN = 128  # in cells; a notebook shows this much of the map around a route
 
 _FAILURE_MESSAGES = {
     "pass_cap": "The planner did not reach DONE within its maximum number of passes.",
@@ -127,10 +126,26 @@ class Route:
         return compute_path_cost(self.pixels, self.query.grid_map) * self.query.grid_map.cell_m
 
     def _repr_png_(self) -> bytes:
-        png = io.BytesIO()
-        # Imported by name: `render` is a higher layer, and only notebooks call this.
-        import_module("wavesearch.render.frames").render_route(self).save(png, "PNG")
-        return png.getvalue()
+        from wavesearch import panels  # only notebooks need Pillow here
+
+        grid_map, start, goal = self.query
+        cells = np.vstack([start, goal, np.argwhere(self.drawing)])
+        view = CellRectangle.from_cells(cells).expand(_PREVIEW_MARGIN, grid_map.shape)
+        is_marked = self.drawing[view.region].astype(bool)
+        length = f", {self.length_m:,.0f} m" if self.status == "found" else ""
+        image = panels.render_panel(
+            np.where(is_marked, np.uint8(2), grid_map.blocked[view.region]),
+            f"{self.status.replace('_', ' ')}{length}, {self.passes} passes",
+            {**panels.MAP_LEGEND, "marked": panels.MARKED},
+            covered=None if grid_map.covered is None else grid_map.covered[view.region],
+            attribution=grid_map.credit,
+            overlays=[
+                panels.Overlay("path", panels.PATH, self.pixels - view[:2], 2),
+                panels.Overlay("start", panels.START, cells[:1] - view[:2], 11),
+                panels.Overlay("goal", panels.GOAL, cells[1:2] - view[:2], 11),
+            ],
+        )
+        return panels.encode_png(image)
 
 
 @dataclass(frozen=True, eq=False)
