@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import wavesearch as ws
+from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.networks.latent import cpu_backend
 from wavesearch.networks.latent.config import LatentConfig
 from wavesearch.networks.latent.model import LatentModel
@@ -100,13 +101,13 @@ def test_skipping_within_the_tolerance_gives_the_same_routes(planner):
 
 
 def test_unseen_city(planner):
-    assert ws.evaluate(planner, select_route_set("monaco", window=128, n=20)).solved.solved == 20
+    assert evaluate(planner, select_route_set("monaco", window=128, n=20)).solved.solved == 20
 
 
 @pytest.mark.parametrize("engine", ["auto", "torch"])
 def test_maze_run_matches_the_listed_paths(engine):
     planner = ws.load_planner("latent-maze-hard", engine=engine)
-    report = ws.evaluate(planner, select_route_set("maze-unique", split="val", n=8))
+    report = evaluate(planner, select_route_set("maze-unique", split="val", n=8))
     assert report.share("exact_match").solved == 8
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import wavesearch as ws
+from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.networks.latent.task import LatentTask
 from wavesearch.routes.selection import select_route_set
 from wavesearch.runs.weights import read_weights
@@ -41,7 +42,7 @@ def test_short_training_on_small_mazes_solves_larger_ones(tmp_path):
     recipe = read_recipe("latent-maze-hard", [*overrides, "optimizer.muon_rate=0.02"])
     run = train(recipe, LatentTask, tmp_path, TrainingOptions(threads=1))
     routes = select_route_set("easy-to-hard-21", n=10)
-    report = ws.evaluate(ws.load_planner(run.directory, engine="torch"), routes)
+    report = evaluate(ws.load_planner(run.directory, engine="torch"), routes)
     assert report.share("exact_match").solved >= 8
 
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wavesearch.arrays import Float32Array, Int32Array, Int64Array, Mask, allocate_lazy_zeros
-from wavesearch.jit import compile_kernel
+from wavesearch.jit import compile_inline, compile_kernel
 from wavesearch.networks.latent.config import (
     ARRIVAL,
     BACK,
@@ -36,15 +36,20 @@ from wavesearch.networks.runtime import ArrayFunction
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP
 from wavesearch.search.query import Query
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from wavesearch.networks.latent.model import LatentModel
+
 TOLERANCE = 0.02  # in any channel; a settled hidden state has a root mean square near 1
 TILE_SIZE = 64  # in cells; at least twice the iterations of a pass
-_MAX_CALL_CELLS = 512  # so that a call's activations stay in the processor's cache
+_MAX_CALL_CELLS = 384  # so that a call's activations stay in the processor's cache
 
 type FunctionLoader = Callable[..., ArrayFunction]  # `ModelLoader.load_function`
 
 
 class SparseScratchpad(LatentScratchpad):
-    """Each encoded free cell has a row of `values`, with the channels of the model's scratchpad.
+    """Each encoded free cell has a row of `values`, with the model's scratchpad channels.
 
     A cell is an index into the map with a border of one cell. `slots` holds its row, or else 0.
     """
@@ -93,10 +98,10 @@ class SparseScratchpad(LatentScratchpad):
             rows, columns = (slice(max(x.start - radius, 0), x.stop + radius) for x in tile)
             planes = create_planes(self.query, self.config.cell_size, (rows, columns))
             values, free = (
-                x[0, :, top - rows.start :, left - columns.start :][:, :TILE_SIZE, :TILE_SIZE]
+                x[0, top - rows.start :, left - columns.start :][:TILE_SIZE, :TILE_SIZE]
                 for x in initialize(planes[None])
             )
-            self._append_rows(values.transpose(1, 2, 0), free[0] > 0, tile)
+            self._append_rows(values, free > 0, tile)
             corners = np.array(list(self.encoded_tiles))
             rows, columns = map(
                 slice, corners.min(0).tolist(), (corners.max(0) + TILE_SIZE).tolist()
@@ -146,17 +151,10 @@ class CpuBackend:
             return load_function(name, select, *examples, thread_count=1, **options)
 
         self.config = config
-        self._initialize = load(
-            "initialize",
-            lambda model, planes: (model.initialize(planes), model.downsample(planes)[0]),
-            np.zeros((1, 3, 16, 24), np.bool_),
-            dynamic_axes=(2, 3),
-        )
-        hidden, *neighbours = np.zeros((1 + config.connectivity, 2, config.channels), np.float32)
-        features = np.zeros((2, config.feature_count), np.float32)
-        self._update = load(
-            "update", lambda model, *x: model.cell.update(*x), hidden, features, *neighbours
-        )
+        planes = np.zeros((1, 3, 16, 24), np.bool_)
+        self._initialize = load("initialize", _initialize_rows, planes, dynamic_axes=(2, 3))
+        inputs = hidden, *_ = [np.zeros_like(buffer) for buffer in self._allocate_inputs(2)]
+        self._update = load("update", lambda model, *x: model.cell.update(*x), *inputs)
         self._read_outputs = load(
             "outputs", lambda model, *x: model.read_outputs(*x), hidden, hidden[:, :1].copy()
         )
@@ -201,7 +199,8 @@ class CpuBackend:
             self._iterate([scratchpad for scratchpad in scratchpads if len(scratchpad.active)])
         for scratchpad, cell_lists in zip(scratchpads, touched, strict=True):
             scratchpad.token_count += sum(map(len, cell_lists[1:]))
-            cells = np.unique(np.concatenate(cell_lists))
+            cells = np.sort(np.concatenate(cell_lists))
+            cells = cells[np.diff(cells, prepend=-1) > 0]
             values, slots = scratchpad.values, scratchpad.slots[cells]
             hidden = values[slots, OUTPUT_CHANNELS : OUTPUT_CHANNELS + channels]
             old_age = values[slots, MARK_AGE, None]
@@ -213,44 +212,80 @@ class CpuBackend:
 
     def _iterate(self, scratchpads: Sequence[SparseScratchpad]) -> None:
         """Run one iteration on the active cells of `scratchpads`."""
-        config = self.config
         bounds = list(accumulate((len(scratchpad.active) for scratchpad in scratchpads), initial=0))
-        inputs = np.empty((1 + config.connectivity, bounds[-1], config.channels), np.float32)
-        features = np.empty((bounds[-1], config.feature_count), np.float32)
-        for x, first in zip(scratchpads, bounds, strict=False):
-            _gather_inputs(x.values, x.slots, x.active, x.offsets, first, inputs, features)
-        for first in range(0, bounds[-1], _MAX_CALL_CELLS):
-            rows = slice(first, first + _MAX_CALL_CELLS)
-            hidden, *neighbours = inputs[:, rows]
-            hidden[:] = self._update(hidden, features[rows], *neighbours)[0]
+        hidden = np.empty((bounds[-1], self.config.channels), np.float32)
+        buffers = self._allocate_inputs(min(len(hidden), _MAX_CALL_CELLS))
+        for first in range(0, len(hidden), _MAX_CALL_CELLS):
+            inputs = [buffer[: len(hidden) - first] for buffer in buffers]
+            for x, start in zip(scratchpads, bounds, strict=False):
+                cells = x.active[max(first - start, 0) : max(first + _MAX_CALL_CELLS - start, 0)]
+                if len(cells):
+                    _gather(x.values, x.slots, cells, x.offsets, max(start - first, 0), *inputs)
+            hidden[first : first + _MAX_CALL_CELLS] = self._update(*inputs)[0]
         for x, (first, stop) in zip(scratchpads, pairwise(bounds), strict=True):
-            hidden = inputs[0, first:stop]
-            x.active = _store_changes(x.values, x.slots, x.active, x.offsets, hidden, TOLERANCE)
+            rows = hidden[first:stop]
+            x.active = _store_changes(x.values, x.slots, x.active, x.offsets, rows, TOLERANCE)
+
+    def _allocate_inputs(self, cell_count: int) -> list[Float32Array]:
+        """Return empty arguments for `RecurrentCell.update`."""
+        config = self.config
+        neighbourhood = (1 + config.connectivity) * config.channels
+        widths = config.channels, neighbourhood, config.hidden, config.hidden
+        return [np.empty((cell_count, width), np.float32) for width in widths]
+
+
+def _initialize_rows(model: LatentModel, planes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the first scratchpad with channels last and its links computed, and the free cells."""
+    import torch
+
+    values, count = model.initialize(planes).movedim(1, -1), model.config.feature_count
+    parts = [values[..., :-count], *model.cell.split(values[..., -count:])]
+    return torch.cat(parts, dim=-1), model.downsample(planes)[0][:, 0]
 
 
 @compile_kernel
-def _gather_inputs(
+def _gather(
     values: Float32Array,
     slots: Int32Array,
     cells: Int64Array,
     offsets: Int64Array,
-    first: int,
-    inputs: Float32Array,
-    features: Float32Array,
+    first_row: int,
+    hidden: Float32Array,
+    neighbourhood: Float32Array,
+    gate: Float32Array,
+    value: Float32Array,
 ) -> None:
-    """From row `first` on, write each cell's hidden state, its neighbours' and its features."""
-    channels = inputs.shape[2]
-    for index, cell in enumerate(cells):
-        for neighbour, offset in enumerate(offsets):
-            source, target = (
-                values[slots[cell + offset], OUTPUT_CHANNELS:],
-                inputs[neighbour, first + index],
+    """Write the arguments of `RecurrentCell.update` for `cells`, from `first_row` on."""
+    channels, width, one = hidden.shape[1], gate.shape[1], np.float32(1)
+    gate_channel = OUTPUT_CHANNELS + channels
+    for index in range(len(cells)):
+        row, slot = first_row + index, slots[cells[index]]
+        _copy_scaled(values, slot, OUTPUT_CHANNELS, one, hidden, row, 0, channels)
+        _copy_scaled(values, slot, gate_channel, one, gate, row, 0, width)
+        _copy_scaled(values, slot, gate_channel + width, one, value, row, 0, width)
+        for k in range(len(offsets)):
+            link = values[slot, gate_channel + 2 * width + k - 1] if k else one
+            other = slots[cells[index] + offsets[k]]
+            _copy_scaled(
+                values, other, OUTPUT_CHANNELS, link, neighbourhood, row, k * channels, channels
             )
-            for channel in range(channels):
-                target[channel] = source[channel]
-        source, target = values[slots[cell], OUTPUT_CHANNELS + channels :], features[first + index]
-        for channel in range(len(target)):
-            target[channel] = source[channel]
+
+
+@compile_inline
+def _copy_scaled(
+    source: Float32Array,
+    row: int,
+    column: int,
+    scale: np.float32,
+    target: Float32Array,
+    target_row: int,
+    target_column: int,
+    count: int,
+) -> None:
+    """Slices would count references, and signed indices would prevent vector instructions."""
+    for index in range(count):
+        element = source[row, np.uint64(column + index)]
+        target[target_row, np.uint64(target_column + index)] = scale * element
 
 
 @compile_kernel
@@ -263,14 +298,14 @@ def _store_changes(
     tolerance: float,
 ) -> Int64Array:
     """Store the changes that exceed `tolerance`, and return those cells with their neighbours."""
-    active, count = np.empty(len(cells) * len(offsets), np.int64), 0
+    active, count, one = np.empty(len(cells) * len(offsets), np.int64), 0, np.float32(1)
     for index, cell in enumerate(cells):
-        stored, change = values[abs(slots[cell]), OUTPUT_CHANNELS:], np.float32(0)
+        slot, has_changed = abs(slots[cell]), False
         for channel in range(hidden.shape[1]):
-            change = max(change, abs(hidden[index, channel] - stored[channel]))
-        if change > tolerance:
-            for channel in range(hidden.shape[1]):
-                stored[channel] = hidden[index, channel]
+            stored = values[slot, np.uint64(OUTPUT_CHANNELS + channel)]
+            has_changed |= abs(hidden[index, channel] - stored) > tolerance
+        if has_changed:
+            _copy_scaled(hidden, index, 0, one, values, slot, OUTPUT_CHANNELS, hidden.shape[1])
             for offset in offsets:
                 if slots[cell + offset] > 0:  # a negative slot flags a cell that is already listed
                     slots[cell + offset] *= -1

@@ -67,22 +67,25 @@ class RecurrentCell(nn.Module):
 
     def forward(self, hidden: Tensor, features: Tensor) -> Tensor:
         """Map [batch, channels, rows, columns] and the encoded map to the next hidden state."""
-        hidden, features = hidden.movedim(1, -1), features.movedim(1, -1)
+        hidden, (gate, value, links) = hidden.movedim(1, -1), self.split(features.movedim(1, -1))
         padded, (rows, columns) = functional.pad(hidden, (0, 0, 1, 1, 1, 1)), hidden.shape[1:3]
-        neighbours = [
-            padded.narrow(1, 1 + ROW_STEP[d], rows).narrow(2, 1 + COLUMN_STEP[d], columns)
-            for d in self.config.directions
+        messages = [
+            padded.narrow(1, 1 + ROW_STEP[d], rows).narrow(2, 1 + COLUMN_STEP[d], columns) * link
+            for d, link in zip(self.config.directions, links.split(1, dim=-1), strict=True)
         ]
-        return self.update(hidden, features, *neighbours).movedim(-1, 1)
+        return self.update(hidden, torch.cat([hidden, *messages], -1), gate, value).movedim(-1, 1)
 
-    def update(self, hidden: Tensor, features: Tensor, *neighbours: Tensor) -> Tensor:
-        """The same for any list of cells. Channels are the last axis of every argument."""
-        gate, value, links = features.split([self.config.hidden] * 2 + [len(neighbours)], dim=-1)
+    def split(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the gate, the value, and the weight of the link to each neighbour."""
+        config = self.config
+        gate, value, links = features.split([config.hidden, config.hidden, config.connectivity], -1)
         # A link can close completely, since any leak would grow into a wave. It keeps a gradient.
         soft = torch.sigmoid(4 * links + 1.5)
-        links = soft + ((1.25 * soft - 0.25).relu() - soft).detach()
-        messages = [x * link for x, link in zip(neighbours, links.split(1, dim=-1), strict=True)]
-        a, b = self.mix(torch.cat([hidden, *messages], dim=-1)).chunk(2, dim=-1)
+        return gate, value, soft + ((1.25 * soft - 0.25).relu() - soft).detach()
+
+    def update(self, hidden: Tensor, neighbourhood: Tensor, gate: Tensor, value: Tensor) -> Tensor:
+        """Return each cell's next hidden state. Channels are the last axis of every argument."""
+        a, b = self.mix(neighbourhood).chunk(2, dim=-1)
         if self.config.zero_rest_state:
             value = value * hidden.square().mean(-1, keepdim=True)
         hidden = hidden + self.project((a + gate + 0.3).relu() * (b + value))

@@ -106,11 +106,11 @@ class WholeMapRolloutModel(
 class SparseRolloutModel(LatentRolloutModel[SparseScratchpad]):
     """Computes only where the hidden state is changing, on a CPU."""
 
-    batch_size = 8
-
     def __init__(self, backend: CpuBackend) -> None:
         super().__init__(backend.config)
         self._backend = backend
+        # A maze's wave has too few cells to fill a call, and a city's fills the cache.
+        self.batch_size = 16 if self.cell_size == 1 else 2
 
     def create_scratchpad(self, query: Query) -> SparseScratchpad:
         return self._backend.create_scratchpad(query)
