@@ -5,6 +5,7 @@ import sys
 import baselines
 import benchmarks
 import published
+import recipe_keys
 import results
 import timings
 import walk_graph
@@ -15,7 +16,7 @@ from wavesearch.files import write_text
 from wavesearch.render.tables import format_table, replace_blocks
 
 blocks = baselines.create_blocks()
-for module in (results, published, benchmarks, timings, walk_graph, walkers):
+for module in (results, published, benchmarks, timings, walk_graph, walkers, recipe_keys):
     blocks |= {name: format_table(rows) for name, rows in module.create_tables().items()}
 for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
     text = page.read_text(encoding="utf-8")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from wavesearch.baselines.single_pass_task import SinglePassTask, SinglePassTaskConfig
@@ -34,7 +34,9 @@ class OnePassTransformer(Trunk):
 
 
 class OnePassTaskConfig(SinglePassTaskConfig):
-    look_aside: NonNegativeFloat = 0.0  # the sharpness of the initial neighbour attention bias
+    look_aside: NonNegativeFloat = Field(
+        default=0.0, description="How sharply four heads initially attend to adjacent patches"
+    )
 
 
 class OnePassTask(SinglePassTask[PublishedConfig, OnePassTaskConfig]):

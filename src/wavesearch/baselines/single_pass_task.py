@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import abstractmethod
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -25,8 +25,8 @@ from wavesearch.training.task import Task, compute_success_rates, use_mixed_prec
 
 
 class SinglePassTaskConfig(RouteBatchConfig):
-    lit_weight: PositiveFloat = 1.0  # the cross-entropy weight of marked target cells
-    dice_weight: NonNegativeFloat = 1.0
+    lit_weight: PositiveFloat = Field(default=1.0, description="The loss weight of marked cells")
+    dice_weight: NonNegativeFloat = Field(default=1.0, description="The Dice loss's weight")
 
 
 class SinglePassTask[Size: BaseConfig, Config: SinglePassTaskConfig](Task[Size, Config]):

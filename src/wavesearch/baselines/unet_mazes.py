@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
@@ -28,12 +28,12 @@ POOL_SIZE = 256  # a batch is sampled from this many recent mazes
 
 
 class MazeTaskConfig(BaseConfig):
-    batch: PositiveInt = 8
+    batch: PositiveInt = Field(default=8, description="Samples per step")
     # Per step. Generating a large maze costs as much as training on it, so each maze is used
     # several times, under a random symmetry.
-    new_mazes: PositiveInt = 2
-    bf16: bool = True
-    validation_routes: PositiveInt = 100
+    new_mazes: PositiveInt = Field(default=2, description="Mazes generated per step")
+    bf16: bool = Field(default=True, description="Mixed precision, where supported")
+    validation_routes: PositiveInt = Field(default=100, description="Validation routes")
 
 
 class MazeTask(Task[MazeUNetConfig, MazeTaskConfig]):

@@ -33,8 +33,12 @@ _ORDINAL_PLANES = ("noise",)  # one scaled input; the other planes are one-hot
 class PriceNetworkConfig(BaseConfig):
     """The recipe's [size]. Training replaces `planes=None` by the district's class planes."""
 
-    width: PositiveInt = 16
-    planes: tuple[str, ...] | None = Field(default=None, max_length=_MAX_PLANE_COUNT)
+    width: PositiveInt = Field(default=16, description="The hidden width")
+    planes: tuple[str, ...] | None = Field(
+        default=None,
+        max_length=_MAX_PLANE_COUNT,
+        description="The class planes that it reads; none means the district's",
+    )
 
 
 class EncodedMap(NamedTuple):

@@ -40,11 +40,25 @@ _MAX_CACHED_SAMPLES = 200  # of up to 6 MB each
 class PriceTaskConfig(BaseConfig):
     """The recipe's [task]."""
 
-    batch_size: PositiveInt = 4  # stretches per step
-    noise_m: float = Field(default=3.0, ge=0.1, le=20)  # see `compute_margin_loss`
-    margin: float = Field(default=0.05, ge=0, le=0.5)  # likewise
-    validation_fraction: float = Field(default=0.2, ge=0, lt=1)  # of the tracks
-    validation_routes: PositiveInt = 200  # the held-out stretches that are scored, at most
+    batch_size: PositiveInt = Field(default=4, description="Stretches per step")
+    noise_m: float = Field(
+        default=3.0,
+        ge=0.1,
+        le=20,
+        description="The standard deviation of a track's positions; use 0.15 for computed routes",
+    )
+    margin: float = Field(
+        default=0.05,
+        ge=0,
+        le=0.5,
+        description="The fraction by which an example should be cheaper than other routes",
+    )
+    validation_fraction: float = Field(
+        default=0.2, ge=0, lt=1, description="The fraction of tracks held out"
+    )
+    validation_routes: PositiveInt = Field(
+        default=200, description="Their stretches that are scored, at most"
+    )
 
 
 class PriceTask(Task[PriceNetworkConfig, PriceTaskConfig]):

@@ -31,37 +31,65 @@ MIN_COMPILED_CPU_STEPS = 5000  # with fewer steps, compiling takes longer than i
 class OptimizerConfig(BaseConfig):
     """The recipe's [optimizer]."""
 
-    rate: PositiveFloat = 4e-3  # AdamW's peak learning rate
-    betas: tuple[_Beta, _Beta] = (0.9, 0.98)
-    decay: NonNegativeFloat = 0.0  # AdamW's weight decay, on tensors of two or more dimensions
-    muon_rate: NonNegativeFloat = 0.0  # Muon's peak learning rate; 0 leaves everything to AdamW
-    muon_decay: NonNegativeFloat = 0.02
-    clip: PositiveFloat = 1.0  # the maximum gradient norm
-    warmup: NonNegativeInt = 50  # in steps
-    shape: Literal["linear", "cosine"] = "linear"  # of the learning rate's decay
-    falling_share: float = Field(default=0.7, gt=0, le=1)  # the fraction of steps that it takes
-    final_share: float = Field(default=0.0, ge=0, le=1)  # the last learning rate ÷ the peak
+    rate: PositiveFloat = Field(default=4e-3, description="AdamW's peak learning rate")
+    betas: tuple[_Beta, _Beta] = Field(default=(0.9, 0.98), description="AdamW's betas")
+    decay: NonNegativeFloat = Field(
+        default=0.0, description="AdamW's weight decay, on matrices and kernels"
+    )
+    muon_rate: NonNegativeFloat = Field(
+        default=0.0,
+        description="Muon's peak learning rate; above 0, it trains the blocks' matrices",
+    )
+    muon_decay: NonNegativeFloat = Field(default=0.02, description="Muon's weight decay")
+    clip: PositiveFloat = Field(default=1.0, description="The maximum gradient norm")
+    warmup: NonNegativeInt = Field(default=50, description="Steps of learning rate warmup")
+    shape: Literal["linear", "cosine"] = Field(
+        default="linear", description="The shape of the rate's decay"
+    )
+    falling_share: float = Field(
+        default=0.7, gt=0, le=1, description="The final fraction of steps over which it decays"
+    )
+    final_share: float = Field(
+        default=0.0, ge=0, le=1, description="The last rate, as a fraction of the peak"
+    )
 
 
 class Recipe(BaseConfig):
-    network: str  # a name in the registry
-    model: str | None = None  # "module:Class", a custom model
-    teacher: str | None = None  # likewise
-    districts: tuple[str, ...] = Field(min_length=1)
+    network: str = Field(description="A network below, or a plugin's")
+    model: str | None = Field(default=None, description='A custom model, as "module:Class"')
+    teacher: str | None = Field(default=None, description='A custom teacher, as "module:Class"')
+    districts: tuple[str, ...] = Field(
+        min_length=1, description="Training districts, route sets or maze generators"
+    )
     # Tracks are personal data, so no dump of the recipe, as in a run or a checkpoint, names them.
-    examples: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
+    examples: tuple[str, ...] = Field(
+        default=(),
+        exclude=True,
+        repr=False,
+        description="As `--examples`, for `prices`; a run does not store it",
+    )
     name_files: bool = Field(
-        default=False, exclude=True
-    )  # print the outcome of each of their files
-    steps: PositiveInt
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    init_from: str | None = None  # a run that provides the initial weights
-    validations: int = Field(default=10, ge=0, le=10_000)  # evenly spaced over the steps
-    compile: bool = False
-    half_weights: bool = False  # store the final weights in 16 bits
-    size: dict[str, Any] = Field(default_factory=dict)  # validated by the task
-    task: dict[str, Any] = Field(default_factory=dict)  # validated by the task
-    optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig)
+        default=False, exclude=True, description="As `--name-files`; a run does not store it"
+    )
+    steps: PositiveInt = Field(description="Optimizer steps")
+    seed: int = Field(default=0, ge=0, lt=2**63, description="The random seed")
+    init_from: str | None = Field(
+        default=None, description="A run of the same network, model and size, for initial weights"
+    )
+    validations: int = Field(
+        default=10, ge=0, le=10_000, description="Free-running validations, evenly spaced"
+    )
+    compile: bool = Field(
+        default=False,
+        description="Use `torch.compile`; skipped on `mps`, and on a CPU in short runs "
+        "or without a C++ compiler",
+    )
+    half_weights: bool = Field(default=False, description="Store the weights in 16 bits")
+    size: dict[str, Any] = Field(default_factory=dict, description="The network's shape")
+    task: dict[str, Any] = Field(default_factory=dict, description="Its training data and loss")
+    optimizer: OptimizerConfig = Field(
+        default_factory=OptimizerConfig, description="The optimizer and its schedule"
+    )
 
     @model_validator(mode="after")
     def _validate_custom_code(self) -> Self:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from wavesearch.config import BaseConfig
@@ -26,12 +26,14 @@ from wavesearch.training.symmetries import SYMMETRY_COUNT
 class RouteBatchConfig(BaseConfig):
     """The keys of a recipe's [task] that the published network shares with its baselines."""
 
-    routes: PositiveInt = 100_000  # per district
-    batch: PositiveInt = 128
-    over_buildings: bool = True  # whether the teacher's path is dilated over buildings too
-    symmetries: bool = False  # augment with flips and quarter turns
-    bf16: bool = True
-    validation_routes: PositiveInt = 200
+    routes: PositiveInt = Field(default=100_000, description="Routes per district")
+    batch: PositiveInt = Field(default=128, description="Samples per step")
+    over_buildings: bool = Field(
+        default=True, description="Dilate the teacher's path over buildings too"
+    )
+    symmetries: bool = Field(default=False, description="Augment with flips and quarter turns")
+    bf16: bool = Field(default=True, description="Mixed precision, where supported")
+    validation_routes: PositiveInt = Field(default=200, description="Validation routes")
 
 
 class RouteSampler:

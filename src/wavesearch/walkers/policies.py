@@ -84,7 +84,7 @@ def collect_matrices(*modules: nn.Module | None) -> list[nn.Parameter]:
 
 
 class BlindConfig(BaseConfig):
-    width: PositiveInt = 32
+    width: PositiveInt = Field(default=32, description="Layer width")
 
 
 class BlindPolicy(TrainedPolicy):
@@ -103,10 +103,12 @@ class BlindPolicy(TrainedPolicy):
 
 
 class LocalConfig(BaseConfig):
-    view: Literal[3, 5] = 5  # the size of the view in cells
-    extras: tuple[Literal["history", "offset", "ranges"], ...] = ()  # further observations
-    width: PositiveInt = 128
-    lstm: bool = False
+    view: Literal[3, 5] = Field(default=5, description="The view's size, in cells")
+    extras: tuple[Literal["history", "offset", "ranges"], ...] = Field(
+        default=(), description="Further observations"
+    )
+    width: PositiveInt = Field(default=128, description="Layer width")
+    lstm: bool = Field(default=False, description="Add an LSTM")
 
 
 class LocalPolicy(TrainedPolicy):
@@ -150,11 +152,11 @@ def _encode_extra_input(key: str, values: Tensor) -> Tensor:
 
 
 class OverheadConfig(BaseConfig):
-    side: int = Field(default=7, ge=5, le=31)  # the maximum maze size
-    depth: PositiveInt = 5
-    kernel: int = Field(default=3, ge=1)
-    width: PositiveInt = 32
-    tied: bool = False  # whether all layers after the first share their weights
+    side: int = Field(default=7, ge=5, le=31, description="The maximum maze size")
+    depth: PositiveInt = Field(default=5, description="Convolutions")
+    kernel: int = Field(default=3, ge=1, description="Their kernel size")
+    width: PositiveInt = Field(default=32, description="Layer width")
+    tied: bool = Field(default=False, description="Share the layers after the first")
 
 
 class MatrixConvolution(nn.Linear):

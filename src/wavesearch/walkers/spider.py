@@ -39,13 +39,13 @@ SHIFT_LOGIT_SCALE = 4
 
 
 class SpiderConfig(BaseConfig):
-    look: bool = True  # whether it observes the whole maze before its first move
-    side: int = Field(default=9, ge=5, le=31)  # the maximum maze size, with `look`
-    plan_depth: PositiveInt = 28
-    plan_width: PositiveInt = 24
-    slow: PositiveInt = 64  # the width of the slow state
-    fast: PositiveInt = 32  # the width of the fast state
-    rounds: PositiveInt = 3  # the maximum ponder steps per move
+    look: bool = Field(default=True, description="See the whole maze before the first move")
+    side: int = Field(default=9, ge=5, le=31, description="The maximum maze size, with `look`")
+    plan_depth: PositiveInt = Field(default=28, description="The depth of that view's CNN")
+    plan_width: PositiveInt = Field(default=24, description="Its width")
+    slow: PositiveInt = Field(default=64, description="The slow state's width")
+    fast: PositiveInt = Field(default=32, description="The fast state's width")
+    rounds: PositiveInt = Field(default=3, description="Ponder steps per move, at most")
 
 
 class SpiderState(NamedTuple):

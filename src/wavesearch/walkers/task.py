@@ -28,13 +28,19 @@ from wavesearch.walkers.tiny import TinyPolicy
 class WalkerTaskConfig(BaseConfig):
     """The recipe's [task]."""
 
-    sides: tuple[PositiveInt, ...] = Field(min_length=1)  # maze sizes in cells
-    mazes: PositiveInt = 80_000  # the pool size; each layout has four pairs of endpoints
-    batch: PositiveInt = 128
-    moves: PositiveInt = 24  # the maximum length of a training episode
-    own_moves: float = Field(default=1.0, ge=0, le=1)  # the probability of an on-policy move
-    hand_weight: NonNegativeFloat = 0.0  # of the loss against the wall follower's moves
-    validation_mazes: PositiveInt = 500
+    sides: tuple[PositiveInt, ...] = Field(min_length=1, description="Maze sizes, 5–201 cells")
+    mazes: PositiveInt = Field(
+        default=80_000, description="Training mazes, counting four endpoint pairs per layout"
+    )
+    batch: PositiveInt = Field(default=128, description="Mazes per step")
+    moves: PositiveInt = Field(default=24, description="An episode's maximum length")
+    own_moves: float = Field(
+        default=1.0, ge=0, le=1, description="The probability of an on-policy move"
+    )
+    hand_weight: NonNegativeFloat = Field(
+        default=0.0, description="The loss weight of a wall follower as second teacher"
+    )
+    validation_mazes: PositiveInt = Field(default=500, description="Validation mazes")
 
 
 class WalkerTask(Task[BaseConfig, WalkerTaskConfig]):

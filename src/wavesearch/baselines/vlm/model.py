@@ -27,11 +27,11 @@ IGNORE_INDEX = -100  # the label of a token that the loss skips
 class LoraConfig(BaseConfig):
     """The [size] of the network `vlm`. The defaults are the published ones."""
 
-    base: str = DEFAULT_MODEL  # a Hub name or a directory; a run holds only the adapter
-    window: PositiveInt = PUBLISHED_WINDOW
-    rank: PositiveInt = 16
-    alpha: PositiveInt = 32
-    dropout: float = Field(default=0.05, ge=0, lt=1)
+    base: str = Field(default=DEFAULT_MODEL, description="The base model's Hub name or directory")
+    window: PositiveInt = Field(default=PUBLISHED_WINDOW, description="The window size, in metres")
+    rank: PositiveInt = Field(default=16, description="LoRA's rank")
+    alpha: PositiveInt = Field(default=32, description="LoRA's alpha")
+    dropout: float = Field(default=0.05, ge=0, lt=1, description="LoRA's dropout")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from wavesearch.arrays import Int64Array
@@ -21,9 +21,9 @@ from wavesearch.training.task import Task, compute_success_rates
 
 
 class LoraTaskConfig(BaseConfig):
-    routes: PositiveInt = 19_309  # per district
-    batch: PositiveInt = 4
-    validation_routes: PositiveInt = 100
+    routes: PositiveInt = Field(default=19_309, description="Routes per district")
+    batch: PositiveInt = Field(default=4, description="Samples per step")
+    validation_routes: PositiveInt = Field(default=100, description="Validation routes")
 
 
 class LoraTask(Task[LoraConfig, LoraTaskConfig]):

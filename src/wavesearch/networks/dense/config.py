@@ -57,10 +57,12 @@ class DenseConfig(BaseConfig):
     input_width: ClassVar[int] = CELLS * FEATURES  # of a token, for custom trunks
     output_width: ClassVar[int] = CELLS * OUTPUTS
 
-    width: _Width = 48
-    depth: int = Field(default=8, ge=1, le=256)
-    hidden: _Width = 64  # of each block's MLP
-    key: _Width = 2  # per head
-    value: _Width = 6  # per head
-    stem: _Width = 48  # channels per cell
-    band: float = Field(default=20.0, ge=4, le=40)  # the cost that the front advances in a pass
+    width: _Width = Field(default=48, description="Token width")
+    depth: int = Field(default=8, ge=1, le=256, description="Transformer blocks")
+    hidden: _Width = Field(default=64, description="MLP width")
+    key: _Width = Field(default=2, description="Key width per head")
+    value: _Width = Field(default=6, description="Value width per head")
+    stem: _Width = Field(default=48, description="Channels of the per-cell input layer")
+    band: float = Field(
+        default=20.0, ge=4, le=40, description="The wave's cost per pass; keep it under 3 × `depth`"
+    )

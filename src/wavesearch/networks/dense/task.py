@@ -40,15 +40,32 @@ MAX_REPLAY_COUNT = 2  # without a limit, copies of a few ambiguous samples fill 
 class DenseTaskConfig(BaseConfig):
     """The `[task]` table of a recipe."""
 
-    search_samples: int = Field(default=14, ge=1, le=POOL_SIZE)  # per step, as are the next two
-    replay_samples: NonNegativeInt = 5
-    back_samples: PositiveInt = 8
-    on_policy_probability: float = Field(default=0.7, ge=0, le=1)
-    price_weight: float = Field(default=teacher.PRICE_WEIGHT, ge=0, le=1)
-    leak_weight: NonNegativeFloat = 80.0
-    miss_weight: NonNegativeFloat = 20.0  # lower, since the next pass can still reach the cell
-    validation_routes: PositiveInt = 100
-    validation_window: PositiveInt = 128
+    search_samples: int = Field(
+        default=14, ge=1, le=POOL_SIZE, description="SEARCH samples per step"
+    )
+    replay_samples: NonNegativeInt = Field(default=5, description="Replayed samples per step")
+    back_samples: PositiveInt = Field(default=8, description="BACK samples per step")
+    on_policy_probability: float = Field(
+        default=0.7,
+        ge=0,
+        le=1,
+        description="The probability of continuing from the network's output",
+    )
+    price_weight: float = Field(
+        default=teacher.PRICE_WEIGHT,
+        ge=0,
+        le=1,
+        description="The fraction of each price above 1 that the wave counts",
+    )
+    leak_weight: NonNegativeFloat = Field(
+        default=80.0, description="The loss weight of cells reached far too early"
+    )
+    # Lower than leak_weight, since the next pass can still reach the cell.
+    miss_weight: NonNegativeFloat = Field(
+        default=20.0, description="The loss weight of missed cells"
+    )
+    validation_routes: PositiveInt = Field(default=100, description="Validation routes")
+    validation_window: PositiveInt = Field(default=128, description="Their window, in metres")
 
 
 class _StepRecord(NamedTuple):

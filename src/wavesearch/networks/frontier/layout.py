@@ -53,15 +53,23 @@ class FrontierSize(BaseConfig):
     input_width: ClassVar[int] = CELLS * FEATURES  # of a token, for custom trunks
     output_width: ClassVar[int] = CELLS * OUTPUTS
 
-    width: _Width = 64  # of a token
-    depth: int = Field(default=2, ge=1, le=256)  # the block count
-    hidden: _Width = 128  # the width of each block's MLP
-    key: _Width = 2  # the key width per attention head
-    value: _Width = 8  # the value width per attention head
-    # The cost budget per pass, and so the radius in cells of the active region around the front.
-    reach: int = Field(default=3, ge=1, le=8)
-    # The active region around an open cell: all of that square, or only the cells of it that are
-    # no further away than `reach` plus the cell's remaining budget.
-    region: Literal["square", "budget"] = "square"
-    back_trunk: bool = False  # whether BACK has a second trunk of the same size
-    sees_orphans: bool = False  # whether the input has the feature ORPHAN
+    width: _Width = Field(default=64, description="Token width")
+    depth: int = Field(
+        default=2, ge=1, le=256, description="Transformer blocks; they see 2 × `depth` cells"
+    )
+    hidden: _Width = Field(default=128, description="MLP width")
+    key: _Width = Field(default=2, description="Key width per head")
+    value: _Width = Field(default=8, description="Value width per head")
+    reach: int = Field(
+        default=3,
+        ge=1,
+        le=8,
+        description="The wave's cost per pass, and the active region's radius",
+    )
+    region: Literal["square", "budget"] = Field(
+        default="square",
+        description="Active cells around an open one: all, or those within `reach` "
+        "plus its remaining budget",
+    )
+    back_trunk: bool = Field(default=False, description="A second trunk for BACK")
+    sees_orphans: bool = Field(default=False, description="An input that marks orphans")

@@ -50,17 +50,36 @@ PRIORITY_DECAY = 0.8  # per replay, so that no sample stays in the buffer indefi
 class FrontierTaskConfig(BaseConfig):
     """The recipe's [task]."""
 
-    rollouts: PositiveInt = 22  # the size of the rollout pool
-    drills: NonNegativeInt = 2  # synthetic BACK samples per step
-    replays: NonNegativeInt = 4  # replayed hard examples per step
-    own_pads: float = Field(0.7, ge=0, le=1)  # the final probability of an on-policy scratchpad
-    four_connected: float = Field(0.0, ge=0, le=1)  # the probability of a map with connectivity=4
-    price_weight: float = Field(teacher.PRICE_WEIGHT, ge=0, le=1)
-    sees_price: bool = True  # False hides the price from the network, but not from the teacher
-    harm_weight: NonNegativeFloat = 3.0  # of the loss on invalid outputs
-    back_weight: NonNegativeFloat = 1.0  # of the loss in state BACK
-    validation_routes: PositiveInt = 100
-    validation_window: PositiveInt = 128  # in metres
+    rollouts: PositiveInt = Field(default=22, description="Rollouts per step")
+    drills: NonNegativeInt = Field(default=2, description="Synthetic BACK samples per step")
+    replays: NonNegativeInt = Field(default=4, description="Replayed hard examples per step")
+    own_pads: float = Field(
+        default=0.7,
+        ge=0,
+        le=1,
+        description="The final probability of continuing from the network's output",
+    )
+    four_connected: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The fraction of 4-connected maps; at 0, the run rejects them",
+    )
+    price_weight: float = Field(
+        default=teacher.PRICE_WEIGHT,
+        ge=0,
+        le=1,
+        description="The fraction of each price above 1 that the wave counts",
+    )
+    sees_price: bool = Field(
+        default=True, description="`false` hides prices from the network, not the teacher"
+    )
+    harm_weight: NonNegativeFloat = Field(
+        default=3.0, description="The loss weight of invalid outputs"
+    )
+    back_weight: NonNegativeFloat = Field(default=1.0, description="The loss weight of BACK")
+    validation_routes: PositiveInt = Field(default=100, description="Validation routes")
+    validation_window: PositiveInt = Field(default=128, description="Their window, in metres")
 
 
 class _StepRecord(NamedTuple):

@@ -26,14 +26,25 @@ PlaneIndices = Annotated[
 class PublishedConfig(BaseConfig):
     """A recipe's [size]. The defaults are the published ones: 8,856,409 parameters."""
 
-    window: PositiveInt = 256  # side length in pixels; no weight's shape depends on it
-    patch: PositiveInt = Field(default=16, multiple_of=CELL_SIZE)  # side length in pixels
-    width: PositiveInt = Field(default=384, multiple_of=4)
-    depth: PositiveInt = 4
-    heads: PositiveInt = 6
-    max_offset: PositiveInt = 7  # in patches; larger offsets share one attention bias
-    front_m: int = Field(default=40, ge=2 * CELL_SIZE, multiple_of=CELL_SIZE)  # front spacing
-    planes: PlaneIndices = tuple(range(MAP_PLANE_COUNT))  # the map planes that the model reads
+    window: PositiveInt = Field(default=256, description="The window size, in metres")
+    patch: PositiveInt = Field(
+        default=16, multiple_of=CELL_SIZE, description="The patch size, in metres"
+    )
+    width: PositiveInt = Field(default=384, multiple_of=4, description="Token width")
+    depth: PositiveInt = Field(default=4, description="Transformer blocks")
+    heads: PositiveInt = Field(default=6, description="Attention heads")
+    max_offset: PositiveInt = Field(
+        default=7, description="The largest patch offset with its own attention bias"
+    )
+    front_m: int = Field(
+        default=40,
+        ge=2 * CELL_SIZE,
+        multiple_of=CELL_SIZE,
+        description="The spacing of fronts, in metres",
+    )
+    planes: PlaneIndices = Field(
+        default=tuple(range(MAP_PLANE_COUNT)), description="The input planes"
+    )
 
     @model_validator(mode="after")
     def _validate_divisibility(self) -> Self:

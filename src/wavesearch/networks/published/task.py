@@ -35,17 +35,33 @@ SEARCH_PROBABILITY = BACK_PROBABILITY = 4 / 9  # the other samples are DRAW pass
 class PublishedTaskConfig(RouteBatchConfig):
     """A recipe's [task]. The defaults are those of the published first stage."""
 
-    # The loss weight of marked target cells. None: √((1 − f)/f), where f is their fraction.
-    lit_weight: PositiveFloat | None = None
-    # The extra loss weight of cells that must change. It falls to 0 over the middle third.
-    changed_weight: NonNegativeFloat = 5.0
-    token_weight: NonNegativeFloat = 0.1
-    noisy_share: float = Field(0.5, ge=0, le=1)  # the probability of noise on an input
-    own_share: float = Field(0.0, ge=0, le=1)  # the probability of an on-policy input
-    # Their source. "stored": predictions of the run in init_from. "carried": the previous step's.
-    own_drawings: Literal["stored", "carried"] = "stored"
-    own_from: float = Field(0.0, ge=0, le=1)  # the fraction of steps without on-policy inputs
-    look_aside: NonNegativeFloat = 0.0  # the sharpness of the initial neighbour attention bias
+    lit_weight: PositiveFloat | None = Field(
+        default=None,
+        description="The loss weight of marked cells; none means √((1 − f)/f) at a "
+        "marked fraction f",
+    )
+    changed_weight: NonNegativeFloat = Field(
+        default=5.0,
+        description="The extra weight of cells that must change; it falls to 0 over "
+        "the middle third",
+    )
+    token_weight: NonNegativeFloat = Field(default=0.1, description="The state's loss weight")
+    noisy_share: float = Field(
+        default=0.5, ge=0, le=1, description="The fraction of corrupted inputs"
+    )
+    own_share: float = Field(
+        default=0.0, ge=0, le=1, description="The fraction of on-policy inputs"
+    )
+    own_drawings: Literal["stored", "carried"] = Field(
+        default="stored",
+        description="Their source: predictions of `init_from`, or the previous step's",
+    )
+    own_from: float = Field(
+        default=0.0, ge=0, le=1, description="The fraction of steps before they begin"
+    )
+    look_aside: NonNegativeFloat = Field(
+        default=0.0, description="How sharply four heads initially attend to adjacent patches"
+    )
 
 
 class CarriedOutputs(NamedTuple):
