@@ -1,6 +1,6 @@
 # The commands that make the latent network's records, beside `make scores RUN=latent`.
 LATENT_RECORDS := docs/records/latent
-LATENT_TARGETS := latent-maze-scores latent-quick-score latent-ablations latent-arrival
+LATENT_TARGETS := latent-maze-scores latent-quick-score latent-ablations latent-arrival latent-ladder
 .PHONY: $(LATENT_TARGETS)
 $(LATENT_TARGETS): | .venv/.installed
 
@@ -35,3 +35,8 @@ latent-ablations:
 
 latent-arrival:
 	$(BIN)/python diagnostics/latent_arrival.py latent --out $(LATENT_RECORDS)/arrival.png
+
+# The routes of `make baselines`.
+latent-ladder:
+	$(BIN)/wavesearch eval latent --district helsinki --district monaco --n 200 --threads 1 \
+	  --out $(LATENT_RECORDS)/ladder

@@ -49,7 +49,7 @@ class Encoder(nn.Module):
             self.stem.weight[:, 1] *= config.cell_size**2  # the goal is one of a cell's pixels
 
     def forward(self, planes: Tensor) -> Tensor:
-        inputs = torch.stack([~planes[:, 0], planes[:, 2]], dim=1).float()
+        inputs = torch.stack([1 - planes[:, 0].float(), planes[:, 2].float()], dim=1)
         x = self.stem(inputs.contiguous(memory_format=torch.channels_last)).relu()
         for block in self.blocks:
             x = x + block(x).relu()
@@ -149,7 +149,7 @@ class LatentModel(LoopedModule):
 
     def downsample(self, planes: Tensor) -> tuple[Tensor, ...]:
         """Return whether each cell has a free pixel, the start and the goal, as 0 or 1."""
-        pixels = torch.cat([~planes[:, :1], planes[:, 1:]], dim=1).float()
+        pixels = torch.cat([1 - planes[:, :1].float(), planes[:, 1:].float()], dim=1)
         return functional.max_pool2d(pixels, self.config.cell_size).split(1, dim=1)
 
     def iterate(self, hidden: Tensor, features: Tensor, free: Tensor, count: int) -> list[Tensor]:
