@@ -32,7 +32,7 @@ FRONTIER_SCORES := score-maze-untrained score-short score-copenhagen score-movin
   score-prices score-maze-benchmarks score-maze-hard
 RECORD_TARGETS := $(PACKAGED_SCORES) $(OTHER_SCORES) $(FRONTIER_SCORES) published-scores \
   dense-quick-score frontier-seeds dense-seeds ablations training-speed \
-  bench commands-speed map-loading page-speed walk-graph tables
+  bench commands-speed map-loading page-speed walk-graph worked-example tables
 .PHONY: scores other-scores $(RECORD_TARGETS)
 $(RECORD_TARGETS): | .venv/.installed
 
@@ -121,6 +121,8 @@ commands-speed: .venv/.installed-dev
 training-speed:
 	$(BIN)/python diagnostics/training_speed.py frontier dense --out docs/records/training-speed.json
 
+worked-example:
+	$(BIN)/python diagnostics/worked_example.py --out docs/records/worked-example.png
 tables:
 	$(BIN)/python docs/tables
 

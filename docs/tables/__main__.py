@@ -4,19 +4,31 @@ import sys
 
 import baselines
 import benchmarks
+import ladder
 import published
 import recipe_keys
 import results
 import timings
 import walk_graph
 import walkers
+import worked_example
 from records import ROOT
 
 from wavesearch.files import write_text
 from wavesearch.render.tables import format_table, replace_blocks
 
 blocks = baselines.create_blocks()
-for module in (results, published, benchmarks, timings, walk_graph, walkers, recipe_keys):
+for module in (
+    results,
+    published,
+    benchmarks,
+    timings,
+    walk_graph,
+    walkers,
+    recipe_keys,
+    ladder,
+    worked_example,
+):
     blocks |= {name: format_table(rows) for name, rows in module.create_tables().items()}
 for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
     text = page.read_text(encoding="utf-8")

@@ -1,6 +1,6 @@
 """The tables of the recorded comparisons."""
 
-from records import RECORDS, Rows, format_rate
+from records import RECORDS, Rows
 
 from wavesearch.comparison import views
 from wavesearch.comparison.published import create_published_rows
@@ -8,7 +8,6 @@ from wavesearch.comparison.results import Comparison
 from wavesearch.render.tables import format_table
 
 CITY_COMPARISONS = {"helsinki-256": "Helsinki, held out", "monaco-256": "Monaco, unseen"}
-HEADLINE_PLANNERS = ("frontier", "dense", "published-256")
 
 
 def create_blocks() -> dict[str, str]:
@@ -21,25 +20,12 @@ def create_blocks() -> dict[str, str]:
             + format_table(views.create_length_rows(comparison))
             for name, comparison in cities.items()
         },
-        "headline": format_table(_create_headline_rows(cities)),
         "iterating": format_table(_create_length_rows(cities)),
         "division": f"{format_table(views.create_map_size_rows(division))}\n\n"
         + views.format_caption(division),
         "ablations": views.format_results_table(Comparison.read(RECORDS / "ablations")),
         "as-published": format_table(create_published_rows()),
     }
-
-
-def _create_headline_rows(cities: dict[str, Comparison]) -> Rows:
-    rows: dict[str, dict[str, object]] = {
-        name: {"Network": f"`{name}`"} for name in HEADLINE_PLANNERS
-    }
-    for name, comparison in cities.items():
-        for entry in comparison.entries:
-            if row := rows.get(entry.name):
-                row |= {"Is given": entry.about.given, "Parameters": entry.about.parameters}
-                row[CITY_COMPARISONS[name]] = format_rate(entry.report.solved.rate)
-    return list(rows.values())
 
 
 def _create_length_rows(cities: dict[str, Comparison]) -> Rows:

@@ -1,4 +1,4 @@
-"""Small vision transformers that run a path search on real maps."""
+"""Small neural networks that run a path search on real maps."""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ def _parse_global_options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """Train small vision transformers to search real maps, and watch and score them."""
+    """Train small neural networks to search real maps, and watch and score them."""
 
 
 def _create_app(commands: dict[str, Command]) -> typer.Typer:
