@@ -26,7 +26,8 @@ reproduce-published:
 	$(DEVICE_PYTHON) diagnostics/reproduce_published.py --device $(DEVICE) $(ARGS)
 device-speed:
 	$(DEVICE_PYTHON) diagnostics/device_speed.py --device $(DEVICE) --out docs/records/speed-$(DEVICE).json \
-	  $(addprefix --recipe ,frontier dense published) $(addprefix --run ,frontier dense published-256) $(ARGS)
+	  $(addprefix --recipe ,frontier dense latent published) \
+	  $(addprefix --run ,frontier dense latent published-256) $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c "" 2>/dev/null || { \
