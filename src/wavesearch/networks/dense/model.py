@@ -24,6 +24,7 @@ from wavesearch.networks.dense.config import (
     BACK_STEP,
     CELL_FLAGS,
     CELLS,
+    CURSOR_LOGIT,
     DEPTH,
     EMPTY,
     FEATURES,
@@ -33,8 +34,10 @@ from wavesearch.networks.dense.config import (
     NEW_DEPTH,
     OUTPUTS,
     PATH,
+    PATH_LOGIT,
     PREDICATES,
     PROBE_TARGETS,
+    REACHED_LOGIT,
     RECENT_DEPTH,
     SEARCH,
     DenseConfig,
@@ -109,8 +112,9 @@ class Writer(nn.Module):
         """The first three arguments are [batch, channels, rows, columns], of cells."""
         depth, path, cursor, previous = scratchpad[:, :4].flatten(2).unbind(1)  # [batch, cells]
         x = (outputs + self.blocked_gain[:, None, None] * blocked_cells).flatten(2).unbind(1)
-        reached_logit = 2 * x[0] + 8.0 * (depth > EMPTY) - 3
-        new_depth, cursor_logit, path_logit = 0.3 * x[1] + 0.5, 2 * x[2], 2 * x[3] - 3
+        reached_logit = 2 * x[REACHED_LOGIT] + 8.0 * (depth > EMPTY) - 3  # a skip connection
+        new_depth = 0.3 * x[NEW_DEPTH] + 0.5
+        cursor_logit, path_logit = 2 * x[CURSOR_LOGIT], 2 * x[PATH_LOGIT] - 3
 
         # SEARCH advances the front. BACK makes it retreat and DRAW clears it; both add to the path.
         is_search, is_back = (state == SEARCH)[:, None], (state == BACK)[:, None]
@@ -121,11 +125,11 @@ class Writer(nn.Module):
         previous = torch.where(is_back, cursor, previous)
         cursor = torch.where(is_back, best_cell, cursor)
 
+        # The state token reads four flags of each cell of the written scratchpad.
         is_reached = written >= BACK_STEP  # so the cursor's first step is as short as the others
         is_recent = (written > EMPTY) & (depth > EMPTY) & (written < RECENT_DEPTH)
-        flags = torch.stack(
-            [cursor, is_reached.float(), (written >= 1).float(), is_recent.float()], 1
-        )
+        is_deep = written >= 1
+        flags = torch.stack([cursor, is_reached.float(), is_deep.float(), is_recent.float()], dim=1)
         state_logits = self.state_token(state, self.state_token.read_predicates(flags).amax(dim=2))
         last_outputs = reached_logit, new_depth, cursor_logit, path_logit
         channels = torch.stack([written, path, cursor, previous, *last_outputs], dim=1)
@@ -158,7 +162,7 @@ class Embedding(nn.Module):
         self.merge = create_linear(stem_width, config.width, stem_width**-0.5, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:  # [..., CELLS × FEATURES] → [..., width]
-        cells = self.stem(tokens.unflatten(-1, (CELLS, FEATURES))).relu()
+        cells = self.stem(torch.unflatten(tokens, -1, (CELLS, FEATURES))).relu()
         return self.linear(tokens) + self.merge(cells.flatten(-2))  # type: ignore[no-any-return]
 
 
@@ -190,8 +194,8 @@ class Block(NeighbourBlock):
         attention = ((query * key) @ self.sum_heads).sigmoid() @ self.to_values
         x = x + self.mix(attention * value)
         normalized = _normalize_rms(x)
-        mlp_output: Tensor = self.down(self.gate(normalized).relu() * self.up(normalized))
-        return x + mlp_output
+        hidden = self.gate(normalized).relu() * self.up(normalized)
+        return x + self.down(hidden)  # type: ignore[no-any-return]
 
 
 class Trunk(nn.Module):

@@ -105,7 +105,7 @@ def run_on_list(trunk: nn.Module, patches: Patches, is_omitted: Tensor | None) -
     own_indices = positions[:, None, :2, None].expand(-1, -1, -1, 8)
     neighbours = select_listed(own_indices, _find_neighbours(indices, outside_index))
     outputs = run_trunk(trunk, CELLS * OUTPUTS, tokens, neighbours)
-    return outputs.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+    return outputs.index_select(0, indices.flatten()).view(*indices.shape, -1)
 
 
 def _find_neighbours(indices: Tensor, outside_index: Tensor) -> Tensor:

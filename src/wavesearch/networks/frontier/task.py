@@ -165,7 +165,7 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
         if replay_indices:
             self._replay_buffer.priorities[replay_indices] *= PRIORITY_DECAY
             losses = batch.get_sample_maxima(invalid_losses.cpu().numpy())[: -len(replay_indices)]
-            self._replay_buffer.add(samples[losses.argmax()].copy(), losses.max())
+            self._replay_buffer.add(samples[losses.argmax()].copy(), float(losses.max()))
 
         on_policy_probability = min(self.config.own_pads, 2 * step / self.recipe.steps)
         predicted = outputs.cpu().numpy()

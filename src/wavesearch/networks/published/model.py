@@ -218,7 +218,7 @@ class WaveTransformer(Trunk, LoopedModule):
     def step(self, planes: Tensor, scratchpad: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The state logits are those of all 41 token classes, starting with SEARCH's."""
         size = self.cells_per_patch_side
-        logits, map_tokens = scratchpad.flatten(2).mT.split([size**2, self.config.width], dim=2)
+        logits, map_tokens = torch.split(scratchpad.flatten(2).mT, [size**2, self.config.width], 2)
         # A cell is repeated over its pixels, so its weight is the sum of theirs.
         weight = self.patch_embed["proj"].get_parameter("weight")[:, -(self.config.patch**2) :]
         weight = reduce(weight, "d (u y v x) -> d (u v)", "sum", u=size, y=CELL_SIZE, x=CELL_SIZE)
@@ -242,4 +242,4 @@ class WaveTransformer(Trunk, LoopedModule):
         size = self.cells_per_patch_side
         logits = rearrange(cell_logits, "b (r u) (c v) -> b (r c) (u v)", u=size, v=size)
         channels = torch.cat([logits.to(map_tokens.dtype), map_tokens], dim=2)
-        return channels.mT.unflatten(2, (self.config.patches_per_side, -1))
+        return torch.unflatten(channels.mT, 2, (self.config.patches_per_side, -1))
