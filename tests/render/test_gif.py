@@ -9,6 +9,7 @@ from wavesearch import panels
 from wavesearch.errors import InputError
 from wavesearch.maps.grid_map import Map
 from wavesearch.render import palette
+from wavesearch.render.filmstrip import write_filmstrip
 from wavesearch.render.frames import render_route
 from wavesearch.render.gif import MAX_FRAME_COUNT, Recording, write_search_gif
 from wavesearch.search.planner import ExactPlanner
@@ -79,6 +80,25 @@ def test_gif_shows_depth_as_bands_under_walls_path_and_cursor(grid_map, tmp_path
     assert has_colour(frame[15, 5], palette.CELL_STATE_COLOURS[CellState.PATH])
     assert has_colour(frame[19, 5], palette.CELL_STATE_COLOURS[CellState.CURSOR])
     assert has_colour(frame[25, 5], palette.FREE)
+
+
+def test_gif_and_filmstrip_show_moves_as_arrows_on_the_wave(grid_map, tmp_path):
+    first_step, last_step = generate_steps(grid_map, 2)
+    first_step.pad[10:20] = CellState.CLOSED
+    moves = np.zeros(grid_map.shape, np.uint8)  # north
+    moves[:, 20:] = 2  # east
+    steps = [replace(first_step, moves=moves), last_step]
+    _, frame, _ = Recording.from_steps(steps).render_frames()
+    is_arrow = (np.asarray(frame) == palette.MOVE_ARROW).all(axis=2)[HEADER_HEIGHT:]
+    cells = is_arrow[: 30 * SCALE].reshape(30, SCALE, 40, SCALE).swapaxes(1, 2)
+    assert (cells.any(axis=(2, 3)) == (first_step.pad > 0) & ~grid_map.blocked).all()
+    north_rows, _ = np.nonzero(cells[15, 10])
+    _, east_columns = np.nonzero(cells[15, 30])
+    assert north_rows.mean() < SCALE / 2 - 1  # the head has most of the pixels
+    assert east_columns.mean() > SCALE / 2 + 1
+    assert is_arrow[30 * SCALE :].any()  # in the legend
+    write_filmstrip(path := tmp_path / "strip.svg", steps)
+    assert "move to goal" in path.read_text()
 
 
 def test_legend_entries_have_distinct_colours():

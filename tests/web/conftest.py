@@ -10,6 +10,7 @@ import pytest
 from wavesearch.maps.georeference import Georeference
 from wavesearch.maps.grid_map import Map
 from wavesearch.maps.tags import OSM_CREDIT
+from wavesearch.routes.district import load_district
 from wavesearch.search.planner import ExactPlanner, Planner
 from wavesearch.search.rollout import LoopedPlanner, RolloutModel
 from wavesearch.search.route import PlannerOutput, State, Step
@@ -18,6 +19,7 @@ from wavesearch.web.scene import Limits
 from wavesearch.web.server import create_listener, create_server, get_url
 
 GEOREFERENCE = Georeference(32632, 372_000.0, 4_843_000.0)
+FOOTWAY_CROP = 1400, 1400, 128, 128
 TIMEOUT_S = 180  # a first search exports the network and compiles its kernels
 
 
@@ -130,6 +132,12 @@ def two_route_map():
     blocked[60:200, [490, 510]] = blocked[200, 490:511] = False
     price[61:201, 490:511] = 5
     return Map.from_mask(blocked, price=price)
+
+
+@pytest.fixture(scope="session")
+def footway_map():
+    """A crop of Monaco with its class planes."""
+    return load_district("monaco-walk", classes=True).ground.window(*FOOTWAY_CROP)
 
 
 @contextmanager

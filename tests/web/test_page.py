@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+import wavesearch as ws
 from wavesearch.cli import main
 from wavesearch.maps.grid_map import Map
 from wavesearch.render import palette
@@ -334,6 +336,82 @@ def test_second_planner_is_dense_with_cost_bands_and_a_cursor(open_page):
     colours = count_colours(pane)
     assert len(colours.keys() & set(palette.DEPTH_COLOURS)) >= 2
     assert colours[cursor_colour] > final_colours.get(cursor_colour, 0) + 50
+
+
+def test_latent_shows_its_wave_its_moves_and_any_hidden_channel(open_page, planners, open_map):
+    page = open_page(f"{ENDPOINTS}&planner=latent")
+    seek_pass(page, 1)
+    step = next(planners.get_planner("latent").trace(open_map, (24, 8), (24, 56)))
+    colours = count_colours(page.locator(".pane"))
+    assert colours[palette.CELL_STATE_COLOURS[CellState.OPEN]] > 1000
+    expect(page.locator("#legend").get_by_text("move to goal")).to_be_visible()
+    page.mouse.move(*get_cell_centre(page, (24, 50)))
+    expect(page.locator(".cell")).to_have_text(re.compile(r"front · move [a-z-]*east$"))
+
+    values = step.hidden_state[:, 24, 50]
+    channel_index = int(np.abs(values).argmax())
+    assert page.locator(".channel option").count() == 1 + len(values)
+    page.select_option(".channel", label=f"hidden channel {channel_index}")
+    expect(page.locator(".cell")).to_have_text(re.compile(r"channel \d+: (?!0\.00)"))
+    displayed_value = float(page.inner_text(".cell").rpartition(" ")[2])
+    assert displayed_value == pytest.approx(values[channel_index], abs=0.03)
+    assert palette.CELL_STATE_COLOURS[CellState.OPEN] not in count_colours(page.locator(".pane"))
+    expect(page.locator(".counts")).to_contain_text("pass 1 of")
+
+
+def test_dragging_latents_start_redraws_the_route_without_a_search(
+    open_page, planners, monkeypatch, tmp_path
+):
+    page = open_page("#start=24_32&goal=24_84&planner=latent&map=blank")
+    read_outcome(page)
+    model, pass_log = planners.get_planner("latent").model, []
+    run_pass = model.run_pass
+    monkeypatch.setattr(model, "run_pass", lambda *inputs: pass_log.append(1) or run_pass(*inputs))
+    for old_start, new_start in ((24, 32), (50, 70)), ((50, 70), (24, 60)):
+        drag_mouse(page, old_start, new_start)
+        length_m = read_length_m(page)
+        expect(page.locator(".caption")).to_contain_text("tidy rule. Redrawn along the network's")
+        assert length_m == pytest.approx(math.dist(new_start, (24, 84)), rel=0.2)
+    assert not pass_log
+    path_colour = palette.CELL_STATE_COLOURS[CellState.PATH]
+    assert read_cell_colour(page, (26, 62)) == path_colour != read_cell_colour(page, (50, 73))
+
+    page.mouse.click(*get_cell_centre(page, (24, 70)))  # a new goal needs a new wave
+    read_outcome(page)
+    drag_mouse(page, (24, 60), (91, 0))  # beyond that wave
+    read_outcome(page)
+    assert "Redrawn" not in page.inner_text(".caption")
+    drag_mouse(page, (91, 0), (60, 40))
+    length_m = read_length_m(page)
+    download_file(page, "HTML").save_as(path := tmp_path / "search.html")
+    page.goto(path.as_uri())
+    assert read_length_m(page) == length_m
+    expect(page.locator(".caption")).to_contain_text("Redrawn")
+    expect(page.locator("#legend").get_by_text("move to goal")).to_be_visible()
+
+
+def test_prefer_menu_shades_the_learned_prices_and_routes_by_them(
+    open_page, start_server, footway_map
+):
+    page = open_page("#planner=exact&planner=dense", start_server(footway_map))
+    wait_for_search(page)
+    page.uncheck("#show-exact")
+    default_colours = count_colours(page.locator(".pane").first)
+    page.select_option("#prefer", "footways")
+    expect(page).to_have_url(re.compile("prefer=footways"))
+    read_outcome(page)
+    priced_map = ws.load_price_model("footways").apply(footway_map)
+    start, goal = (
+        tuple(map(int, read_url_state(page)[name][0].split("_"))) for name in ("start", "goal")
+    )
+    expected_cost = ws.load_planner("exact").route(priced_map, start, goal).cost
+    expect(page.locator(".caption").first).to_contain_text(f"costs {expected_cost:,.1f}")
+    expect(page.locator(".caption").last).to_contain_text("dense is not given prices")
+    assert count_colours(page.locator(".pane").first).keys() != default_colours.keys()
+    select_map(page, "blank map", "blank")
+    expect(page.locator("#prefer")).to_be_hidden()
+    select_map(page, "test map", "own")
+    expect(page.locator("#prefer")).to_have_value("footways")
 
 
 def test_each_pane_has_its_own_planner_and_downloads(open_page):

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from wavesearch.prices.preference import load_price_model
 
 from wavesearch.errors import QueryTooLargeError
 from wavesearch.evaluation.rules import Failure
@@ -12,7 +13,7 @@ from wavesearch.search.route import create_path_output
 from wavesearch.web.catalog import choose_default_endpoints
 from wavesearch.web.messages import iterate_search_messages
 from wavesearch.web.outcome import FAILURE_DESCRIPTIONS
-from wavesearch.web.scene import Limits, Scene, SceneSearch, Stroke
+from wavesearch.web.scene import LearnedPrices, Limits, Scene, SceneSearch, Stroke
 
 START, GOAL = (60, 480), (60, 520)
 
@@ -109,6 +110,15 @@ def test_enclosed_goal_on_a_large_map_is_reported_by_the_planner_itself(divided_
     assert (last_pass["state"], end["status"], end["passes"] > 0) == ("DONE", "no_route", True)
     assert end["outcome"]["is_solved"]
     assert end["outcome"]["detail"].startswith("The start is enclosed in an area of 170 m².")
+
+
+def test_painted_crop_has_the_learned_prices_of_the_painted_map(footway_map):
+    model, stroke = load_price_model("footways"), Stroke(width=1, points=[(60, 30), (60, 90)])
+    learned_prices = LearnedPrices(model, footway_map)
+    scene = Scene(model.apply(footway_map), (0, 0), (0, 0), [stroke], learned_prices=learned_prices)
+    expected_price = model.apply(paint_map(footway_map, stroke)).price
+    assert scene.get_crop(scene.bounds).price == pytest.approx(expected_price, abs=1e-4)
+    assert (scene.grid_map.price != expected_price).any()
 
 
 def test_every_failure_has_a_description():

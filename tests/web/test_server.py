@@ -18,10 +18,12 @@ from PIL import Image
 from wavesearch.cli import main
 from wavesearch.files import get_packaged_path
 from wavesearch.render import palette
+from wavesearch.search.query import Query
 from wavesearch.search.rollout import RolloutOverrides
-from wavesearch.search.route import CellState
+from wavesearch.search.route import CellState, State, Step
 from wavesearch.web.catalog import DEFAULT_PLANNERS, PlannerCatalog
-from wavesearch.web.messages import iterate_search_messages
+from wavesearch.web.messages import create_redraw_messages, iterate_search_messages
+from wavesearch.web.redraw import Wave
 from wavesearch.web.scene import Scene, SceneSearch
 from wavesearch.web.uploads import sanitize_json
 
@@ -115,6 +117,36 @@ def test_failed_rollout_is_not_replaced_by_the_exact_path(planners, open_map):
     assert end["outcome"]["headline"].startswith("✗ Not solved: the network did not say DONE")
 
 
+def test_redrawn_route_follows_the_networks_moves_and_is_saved_as_shown(client, planners, open_map):
+    request = REQUEST | {"planner": "latent"}
+    fetch_messages(client, request)
+    moved_request = request | {"start": [34, 30], "wave_start": request["start"]}
+    redraw, _, end = fetch_messages(client, moved_request)
+    planner = planners.get_planner("latent")
+    *_, last_step = planner.trace(open_map, request["start"], request["goal"])
+    drawing = planner.model.follow_moves(
+        Query(open_map, (34, 30), (24, 56)), last_step.moves
+    ).drawing
+    assert (redraw["start"], end["path"][0]) == ([34, 30], [34, 30])
+    assert drawing[*np.transpose(end["path"])].all()
+    (feature,) = client.post("api/download/geojson", json=moved_request).json()["features"]
+    assert feature["properties"]["cost"] == end["cost"]
+    assert feature["properties"]["verdict"] == end["outcome"]["headline"][2:]
+    assert client.post("api/download/gif", json=moved_request).status_code == 200
+    for change in {"goal": [24, 50]}, {"strokes": [RING_STROKE]}:
+        assert fetch_messages(client, moved_request | change)[0]["type"] == "begin"
+
+
+def test_redrawn_route_along_wrong_moves_is_not_solved(planners, open_map):
+    wave_states = np.full(open_map.shape, CellState.CLOSED, np.uint8)
+    step = Step(5, State.BACK, wave_states, moves=np.zeros(open_map.shape, np.uint8))  # all north
+    scene = Scene(open_map, (24, 8), (24, 56))
+    *_, end = create_redraw_messages(
+        scene, planners.get_planner("latent"), Wave(scene.bounds, step)
+    )
+    assert (end["status"], end["outcome"]["is_solved"]) == ("failed", False)
+
+
 def test_concurrent_clients_get_their_own_paths(client, planners, open_map):
     requests = [REQUEST | {"goal": [10 + 3 * index, 56]} for index in range(10)]
     with ThreadPoolExecutor(10) as pool:
@@ -170,6 +202,10 @@ def test_geojson_and_gpx_hold_the_route_and_the_attribution(client, open_map):
     [
         ("search", {"planner": str(get_packaged_path("runs/frontier"))}, "has no planner"),
         ("search", {"planner": "someone/frontier"}, "has no planner"),
+        ("search", {"prefer": "runs/footways"}, "has no price model"),
+        ("channel/0", {}, "no hidden channel 0"),
+        ("channel/16", {"planner": "latent"}, "no hidden channel 16"),
+        ("download/gif", {"wave_start": [24, 9]}, "No wave from wave_start"),
         ("search", {"goal": [48, 3]}, "outside the map"),
         ("search", {"goal": [0, 48]}, "The goal is"),
         ("search", {"goal": "here"}, "The search request: goal"),

@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from wavesearch.render import palette
-from wavesearch.render.frames import format_outcome
+from wavesearch.render.frames import MOVE_LABEL, format_outcome
 from wavesearch.render.gif import Recording
 from wavesearch.render.plots import save_figure
 from wavesearch.search.route import Route, State, Step
 
 _PANEL_INCHES, _PANELS_PER_ROW = 2.0, 6
+_ARROW_SCALE = 3  # a panel is much smaller than a GIF
 
 
 def write_filmstrip(
@@ -34,6 +35,7 @@ def write_filmstrip(
     figure = Figure(figsize=size, layout="constrained")
     entries = [("start", palette.START, "o"), ("goal", palette.GOAL, "s")]
     entries += [(label, colour, "s") for label, colour in renderer.get_legend().items()]
+    entries += [(MOVE_LABEL, palette.MOVE_ARROW, r"$\rightarrow$")] * renderer.has_moves
     entries += [("teacher", palette.EXACT, "_")] * bool(renderer.teacher_path)
     handles = [
         Line2D([], [], linestyle="", label=label, color=f"#{bytes(colour).hex()}", marker=marker)
@@ -44,7 +46,7 @@ def write_filmstrip(
         # A vector format embeds the pixels as they are; a PNG is smaller than they are.
         interpolation = "antialiased" if path.suffix.lower() == ".png" else "none"
         extent = view.left, view.left + view.width, view.top + view.height, view.top
-        image = renderer.render_map(step.decompress(view))
+        image = renderer.render_map(step.decompress(view), _ARROW_SCALE)
         axes.imshow(image, interpolation=interpolation, extent=extent)
         for (row, column), handle in zip(route.query[1:], handles, strict=False):
             colour, marker = handle.get_color(), handle.get_marker()

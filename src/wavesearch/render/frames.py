@@ -13,6 +13,7 @@ from wavesearch.errors import InputError
 from wavesearch.geometry import CellRectangle
 from wavesearch.render import palette
 from wavesearch.search.cells import CELL_SIZE
+from wavesearch.search.dijkstra import COLUMN_STEP, NO_PARENT, ROW_STEP
 from wavesearch.search.query import Query
 from wavesearch.search.route import CellState, Route, Step
 
@@ -20,15 +21,23 @@ DEFAULT_IMAGE_SIZE = 800  # the map's longer side in pixels, at most, unless a s
 MAX_IMAGE_SIZE = 2048
 MAX_UNCROPPED_SIZE = 512  # in cells; a larger map is cropped to the search
 _MIN_WIDTH, _HEADER_HEIGHT, _FOOTER_HEIGHT, _ROW_HEIGHT, _MARGIN = 440, 32, 48, 21, 10
+_ARROW_SPACING = 16  # in pixels, at least
+_EAST = 2  # an index into ROW_STEP
+MOVE_LABEL = "move to goal"
 _SWATCH_WIDTH, _SYMBOL_WIDTH, _ENTRY_GAP = 22, 16, 12
 
 # A colour code is a CellState, or one of these for a cost band.
 _FIRST_DEPTH_CODE = len(CellState)
 _DEPTH_CODES = dict(enumerate(palette.DEPTH_COLOURS, _FIRST_DEPTH_CODE))
+_MOVE_SHIFT = 4  # the bits above these hold 0, or 1 + the direction of the cell's move
+_COLOUR_MASK = (1 << _MOVE_SHIFT) - 1
 
 
 def get_colour_codes(step: Step) -> UInt8Array:
-    """Return the [H, W] codes that `FrameRenderer` draws: cost bands, under path and cursor."""
+    """Return the [H, W] codes that `FrameRenderer` draws: cell states, cost bands and moves."""
+    if step.moves is not None:
+        is_wave = (step.pad == CellState.OPEN) | (step.pad == CellState.CLOSED)
+        return step.pad | ((step.moves + 1) * (is_wave & (step.moves != NO_PARENT))) << _MOVE_SHIFT
     if step.depth is None:
         return step.pad
     indices = palette.get_depth_indices(step.depth)
@@ -65,6 +74,8 @@ class FrameRenderer:
         self._stride = 1 if scale else math.ceil(view_size / DEFAULT_IMAGE_SIZE)
         self._zoom = scale or min(max(DEFAULT_IMAGE_SIZE // view_size, 1), 32)
         self.teacher_path = [] if teacher_path is None else teacher_path.tolist()
+        self.has_moves = any(code >> _MOVE_SHIFT for code in codes)
+        codes = {code & _COLOUR_MASK for code in codes}
         self._cell_states = [state for state in palette.CELL_STATE_COLOURS if state in codes]
         self.has_depth = any(code in _DEPTH_CODES for code in codes)
         grid_map, samples = query.grid_map, np.s_[:: self._stride, :: self._stride]
@@ -96,19 +107,30 @@ class FrameRenderer:
         self._draw_scale_bar(draw, y + _ROW_HEIGHT * self.has_depth)
 
     def render_frame(
-        self, codes: UInt8Array, title: str, detail: str = "", verdict: str = ""
+        self,
+        codes: UInt8Array,
+        title: str,
+        detail: str = "",
+        verdict: str = "",
+        arrow_scale: int = 1,
     ) -> Image.Image:
         """Return a frame of the view's colour `codes`, under `title`, `detail` and `verdict`."""
         pixels = self._map_pixels.astype(np.uint8)
+        moves, codes = codes >> _MOVE_SHIFT, codes & _COLOUR_MASK
         if self.has_depth:  # on free cells alone, so that thin walls stay visible
             for code, colour in reversed(_DEPTH_CODES.items()):
                 pixels[_max_pool(codes == code, self._stride) & ~self._blocked] = colour
         for state in self._cell_states:
-            pixels[_max_pool(codes == state, self._stride)] = palette.CELL_STATE_COLOURS[state]
+            mask = _max_pool(codes == state, self._stride)
+            if self.has_moves and state in (CellState.OPEN, CellState.CLOSED):
+                mask &= ~self._blocked  # likewise
+            pixels[mask] = palette.CELL_STATE_COLOURS[state]
         frame = self._background.copy()
         map_image = Image.fromarray(pixels).resize(self._map_size, Image.Resampling.NEAREST)
         frame.paste(map_image, (self._map_left, self._map_top))
         draw = ImageDraw.Draw(frame)
+        if self.has_moves:
+            self._draw_moves(draw, moves, arrow_scale)
         if self.teacher_path:
             draw.line([self._to_image_point(cell) for cell in self.teacher_path], palette.EXACT, 2)
         _draw_start(draw, *self._to_image_point(self._query.start))
@@ -120,10 +142,11 @@ class FrameRenderer:
         draw.text((_MARGIN, y + _ROW_HEIGHT), verdict, palette.INK, self._legend_font, "lm")
         return frame
 
-    def render_map(self, codes: UInt8Array) -> Image.Image:
-        """Return the part of `render_frame` that shows the map, without any text."""
+    def render_map(self, codes: UInt8Array, arrow_scale: int = 1) -> Image.Image:
+        """Return the map of `render_frame` without text, and with arrows `arrow_scale` × as big."""
         left, top, (width, height) = self._map_left, self._map_top, self._map_size
-        return self.render_frame(codes, "").crop((left, top, left + width, top + height))
+        frame = self.render_frame(codes, "", arrow_scale=arrow_scale)
+        return frame.crop((left, top, left + width, top + height))
 
     def get_legend(self) -> dict[str, palette.Colour]:
         """Return the colour of each kind of cell that the frames show, by its label."""
@@ -137,6 +160,18 @@ class FrameRenderer:
             self._map_left + (cell[1] - self.view.left + 0.5) * pixels_per_cell,
             self._map_top + (cell[0] - self.view.top + 0.5) * pixels_per_cell,
         )
+
+    def _draw_moves(self, draw: ImageDraw.ImageDraw, moves: UInt8Array, arrow_scale: int) -> None:
+        """Draw the flow field: the `moves` of the free cells on a regular grid."""
+        pixels_per_cell = self._zoom / self._stride
+        spacing = math.ceil(arrow_scale * _ARROW_SPACING / pixels_per_cell)
+        first = spacing // 2
+        samples = np.s_[first::spacing, first::spacing]
+        is_free = ~self._query.grid_map.blocked[self.view.region][samples]
+        for offset in np.argwhere(moves[samples] * is_free) * spacing + first:
+            point = self._to_image_point(tuple(offset + self.view[:2]))
+            radius = 0.3 * spacing * pixels_per_cell
+            _draw_arrow(draw, *point, moves[*offset] - 1, radius, arrow_scale)
 
     def _circle_cursor(self, draw: ImageDraw.ImageDraw, codes: UInt8Array) -> None:
         """One cursor cell is only a few pixels wide, so it gets a ring."""
@@ -154,7 +189,8 @@ class FrameRenderer:
         """Return the legend's labels, in rows that fit `frame_width` pixels."""
         rows: list[list[str]] = []
         x = math.inf
-        for label in ["start", "goal", *self.get_legend(), *["teacher"] * bool(self.teacher_path)]:
+        labels = ["start", "goal", *self.get_legend(), *[MOVE_LABEL] * self.has_moves]
+        for label in labels + ["teacher"] * bool(self.teacher_path):
             entry_width = _SYMBOL_WIDTH + self._legend_font.getlength(label)
             if x + entry_width > frame_width - _MARGIN:
                 rows.append([])
@@ -173,6 +209,8 @@ class FrameRenderer:
                     _draw_goal(draw, x + 6, y)
                 case "teacher":
                     draw.line((x, y, x + 11, y), palette.EXACT, 2)
+                case _ if label == MOVE_LABEL:
+                    _draw_arrow(draw, x + 6, y, _EAST, radius=6)
                 case _:
                     draw.rectangle((x, y - 5, x + 11, y + 5), self.get_legend()[label])
             x = self._draw_label(draw, x + _SYMBOL_WIDTH, y, label)
@@ -242,6 +280,19 @@ def _max_pool(mask: Mask, stride: int) -> Mask:
 def _round_down_to_1_2_5(value: float) -> float:
     power = 10.0 ** math.floor(math.log10(value))
     return max(digit * power for digit in (0.5, 1, 2, 5) if digit * power <= value)
+
+
+def _draw_arrow(
+    draw: ImageDraw.ImageDraw, x: float, y: float, direction: int, radius: float, width: int = 1
+) -> None:
+    """Draw an arrow that is centred on (x, y). `direction` is an index into ROW_STEP."""
+    step = complex(COLUMN_STEP[direction], ROW_STEP[direction])
+    # As complex numbers, so that one product turns the shaft and the head.
+    for outline in (-1, 1), (0.3 + 0.55j, 1, 0.3 - 0.55j):
+        points = (complex(x, y) + point * radius * step / abs(step) for point in outline)
+        draw.line(
+            [(round(point.real), round(point.imag)) for point in points], palette.MOVE_ARROW, width
+        )
 
 
 def _draw_start(draw: ImageDraw.ImageDraw, x: float, y: float) -> None:

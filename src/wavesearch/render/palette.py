@@ -18,6 +18,9 @@ START, GOAL = panels.START, panels.GOAL
 MAX_PRICE_COLOUR: Colour = (205, 196, 176)  # free cells shade from FREE to this by their price
 ACTIVE_PATCH: Colour = (170, 51, 119)
 EXACT: Colour = INK
+MOVE_ARROW: Colour = (30, 60, 110)
+NEGATIVE_VALUE: Colour = (33, 102, 172)  # of a hidden channel
+POSITIVE_VALUE: Colour = (140, 81, 10)
 
 # In drawing order: where several cells share a pixel, the last of these is visible.
 CELL_STATE_COLOURS: dict[CellState, Colour] = {
@@ -68,6 +71,7 @@ def quantize_frame(frame: Image.Image) -> Image.Image:
             PAINTED_WALL,
             START,
             GOAL,
+            MOVE_ARROW,
             *CELL_STATE_COLOURS.values(),
             *DEPTH_COLOURS,
             *greys,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,12 +21,13 @@ from wavesearch.maps.grid_map import CLEARANCE_PRICE, Map
 from wavesearch.maps.load import load_map
 from wavesearch.maps.mazes import MAZE_TYPES, generate_maze
 from wavesearch.planners import load_planner, resolve_planner
+from wavesearch.prices.preference import list_price_runs, load_price_model
 from wavesearch.routes.district import is_district, load_district
 from wavesearch.routes.district_config import DistrictConfig, Obstacles, list_packaged_districts
 from wavesearch.runs.run import list_runs
 from wavesearch.search.planner import Planner
 from wavesearch.web.messages import Message, create_map_message
-from wavesearch.web.scene import Limits
+from wavesearch.web.scene import LearnedPrices, Limits
 
 # These keys appear in URLs.
 USER_MAP_KEY, BLANK_MAP_KEY, DEFAULT_MAP_KEY = "own", "blank", "monaco-walk"
@@ -34,7 +35,7 @@ DEFAULT_PLANNERS = ("frontier", "dense")  # of the first and the second pane
 
 _MAZE_KEY = re.compile(rf"(?P<type>{'|'.join(MAZE_TYPES)})-(?P<seed>[0-9]{{1,9}})")
 _GENERATED_SIZE = 92  # cells: ten corridors with their walls
-_CACHED_DISTRICT_COUNT = 4
+_CACHED_DISTRICT_COUNT, _CACHED_PRICED_COUNT = 4, 2
 _TILE_SIZE = 96  # cells: the smallest window of a packaged network
 _CENTRE_TILE_SIZE = 256
 _MIN_CENTRE_FRACTION = 0.1  # of the centre tile's cells, in the largest component
@@ -45,7 +46,7 @@ class UnknownMapError(MapError):
     """No map has the requested key, or the upload with that key was evicted."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MapEntry:
     """A map with its title in the page."""
 
@@ -53,14 +54,16 @@ class MapEntry:
     grid_map: Map
     is_district: bool = False
     clearance_price: float = CLEARANCE_PRICE
+    learned_prices: LearnedPrices | None = None
 
     @cached_property
     def message(self) -> Message:
         """The map message, with the default endpoints and view."""
         # An image or a maze is recognized only as a whole; a town opens at its route.
         fits_full_map = not self.is_district and self.grid_map.georeference is None
-        start, goal = choose_default_endpoints(self.grid_map, is_centred=fits_full_map)
-        message = create_map_message(self.title, self.grid_map)
+        base_map = self.learned_prices.base_map if self.learned_prices else self.grid_map
+        start, goal = choose_default_endpoints(base_map, is_centred=fits_full_map)
+        message = create_map_message(self.title, self.grid_map, self.learned_prices)
         return message | {"start": start, "goal": goal, "fits_full_map": fits_full_map}
 
 
@@ -80,6 +83,10 @@ class MapCatalog:
         self._get_district = cached(
             LRUCache(_CACHED_DISTRICT_COUNT), condition=threading.Condition()
         )(self._load_district)
+        self.price_runs = list_price_runs()
+        self._get_priced = cached(LRUCache(_CACHED_PRICED_COUNT), condition=threading.Condition())(
+            self._apply_prices
+        )
         self._uploads: LRUCache[str, MapEntry] = LRUCache(limits.max_stored_uploads)
         self._uploads_lock = threading.Lock()
 
@@ -92,8 +99,24 @@ class MapCatalog:
             "To paint on": {BLANK_MAP_KEY: "blank map"},
         }
 
-    def get_entry(self, key: str) -> MapEntry:
-        """Return the map with this `key`, or raise UnknownMapError."""
+    def get_entry(self, key: str, prefer: str = "") -> MapEntry:
+        """Return the map with this `key`, or raise UnknownMapError.
+
+        It has the prices of the run `prefer`, unless it has no class planes to compute them from.
+        """
+        entry = self._get_base_entry(key)
+        if prefer and prefer not in self.price_runs:
+            hint = suggest_name(prefer, self.price_runs)
+            raise RunError(f"This server has no price model {prefer!r}. {hint}")
+        return self._get_priced(entry, prefer) if prefer and entry.grid_map.classes else entry
+
+    def _apply_prices(self, entry: MapEntry, prefer: str) -> MapEntry:
+        model = load_price_model(self.price_runs[prefer])
+        model.name = prefer  # the page sends it back as a key
+        learned_prices = LearnedPrices(model, entry.grid_map)
+        return replace(entry, grid_map=model.apply(entry.grid_map), learned_prices=learned_prices)
+
+    def _get_base_entry(self, key: str) -> MapEntry:
         shape = _GENERATED_SIZE, _GENERATED_SIZE
         if key == USER_MAP_KEY and self._user_map:
             return self._user_map

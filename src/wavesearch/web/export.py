@@ -116,7 +116,7 @@ def _render_player(
     recording = {
         "messages": list(iterate_search_messages(scene, planner, events)),
         "legend": create_legend_message(),
-        "map": create_map_message(title, scene.grid_map),
+        "map": create_map_message(title, scene.grid_map, scene.learned_prices),
         "strokes": [stroke.model_dump() for stroke in scene.strokes],
     }
     encoded_recording = base64.b64encode(zlib.compress(json.dumps(recording).encode())).decode()

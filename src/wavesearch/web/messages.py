@@ -1,6 +1,7 @@
 """The JSON messages that `static/legend.js`, `static/map_raster.js` and `static/trace.js` read.
 
 A search is one or more rollouts, each a "begin" and a "pass" per step, and then one "end".
+A redrawn route is a "redraw", which names the last pass to keep, one "pass" and the "end".
 Cells are rows and columns of the whole map. Arrays are little-endian, in base64.
 """
 
@@ -9,24 +10,27 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from wavesearch.arrays import Int64Array, Mask, UInt8Array
+from wavesearch.errors import InputError
 from wavesearch.geometry import CellRectangle
 from wavesearch.maps.grid_map import MAX_PRICE, MIN_PRICE, Map
 from wavesearch.maps.tags import OSM_CREDIT
 from wavesearch.render import palette
 from wavesearch.routing.export import summarize_route
 from wavesearch.search.cells import CELL_SIZE
-from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP
+from wavesearch.search.dijkstra import COLUMN_STEP, NO_PARENT, ROW_STEP
 from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import LoopedPlanner
 from wavesearch.search.route import CellState, Route, Step
 from wavesearch.web.outcome import Outcome, find_fixed_window
-from wavesearch.web.scene import Scene, SearchEvent, translate_rectangle
+from wavesearch.web.redraw import Wave
+from wavesearch.web.scene import LearnedPrices, Scene, SearchEvent, translate_rectangle
 
 type Message = dict[str, Any]
 
@@ -34,8 +38,10 @@ type Message = dict[str, Any]
 _PRICE_STEP = 0.02
 _PAINTED_CODE, _UNCOVERED_CODE, _BLOCKED_CODE = 253, 254, 255
 # A scratchpad cell is one byte: its CellState in the low bits, and in the high bits 0, or
-# 1 + the direction of its parent, or 1 + the index of its depth colour.
+# 1 + the direction of its parent or move, or 1 + the index of its depth colour.
 _STATE_BIT_COUNT = 3
+# A hidden value is a signed byte, in these steps. Its colour saturates at the second value.
+_HIDDEN_STEP, _HIDDEN_SATURATION = 1 / 32, 2
 _PATCH_SIZE = CELL_SIZE  # cells per side of a patch in Step.awake
 _DIRECTION_NAMES = (
     *("north", "north-east", "east", "south-east"),
@@ -55,6 +61,9 @@ def create_legend_message() -> Message:
             "goal": palette.GOAL,
             "active": palette.ACTIVE_PATCH,
             "exact": palette.EXACT,
+            "path": palette.CELL_STATE_COLOURS[CellState.PATH],
+            "negative": palette.NEGATIVE_VALUE,
+            "positive": palette.POSITIVE_VALUE,
             "ink": palette.INK,
             "paper": palette.PAPER,
         },
@@ -75,15 +84,18 @@ def create_legend_message() -> Message:
         "state_bit_count": _STATE_BIT_COUNT,
         "directions": list(zip(ROW_STEP, COLUMN_STEP, _DIRECTION_NAMES, strict=True)),
         "depth_colours": palette.DEPTH_COLOURS,
+        "hidden": {"step": _HIDDEN_STEP, "saturation": _HIDDEN_SATURATION},
         "patch_size": _PATCH_SIZE,
     }
 
 
-def create_map_message(title: str, grid_map: Map) -> Message:
-    """Return the raster and the metadata of `grid_map`."""
+def create_map_message(title: str, grid_map: Map, learned_prices: LearnedPrices | None) -> Message:
+    """Return the raster and the metadata of `grid_map`, which may have `learned_prices`."""
     return {
         "title": title,
         "raster": _encode_raster(grid_map, CellRectangle(0, 0, *grid_map.shape)),
+        "prefer": learned_prices.model.name if learned_prices else "",
+        "has_classes": bool(grid_map.classes),
         "cell_m": grid_map.cell_m,
         "attribution": grid_map.credit,
         "is_from_osm": OSM_CREDIT in grid_map.credit,
@@ -105,13 +117,54 @@ def iterate_search_messages(
             new_query = event
         elif isinstance(event, Step):
             if new_query:
-                yield _create_begin_message(scene, planner, new_query, event)
+                begin_message = _create_begin_message(scene, planner, new_query, event)
+                yield begin_message | {"rollout_index": len(encoders)}
                 encoders.append(_PassEncoder(new_query))
                 new_query = None
             yield encoders[-1].encode_step(event)
         else:
             rollout_index = [encoder.crop for encoder in encoders].index(event.query.grid_map)
             yield _create_end_message(scene, planner, event) | {"rollout_index": rollout_index}
+
+
+def create_redraw_messages(scene: Scene, planner: Planner, wave: Wave) -> list[Message]:
+    """Return the messages of the route along `wave`; none if it has not reached the start."""
+    step = wave.redraw_route(scene, planner)
+    if step is None or step.route is None:
+        return []
+    encoder = _PassEncoder(step.route.query)
+    encoder.encode_step(wave.step)  # the page has this pass
+    start = np.add(step.route.query.start, wave.rectangle[:2]).tolist()
+    return [
+        {"type": "redraw", "start": start, "wave_pass": wave.step.number},
+        encoder.encode_step(step),
+        _create_end_message(scene, planner, step.route),
+    ]
+
+
+def iterate_channel_messages(
+    scene: Scene, events: Iterable[SearchEvent], channel_index: int
+) -> Iterator[Message]:
+    """Yield the channel `channel_index` of the hidden state after each pass of `events`."""
+    crops: list[Map] = []
+    for event in events:
+        if isinstance(event, Query):
+            crops.append(event.grid_map)
+        elif isinstance(event, Step):
+            if not 0 <= channel_index < _count_channels(event):
+                raise InputError(f"This planner has no hidden channel {channel_index}.")
+            assert event.cell_hidden_state is not None
+            # One channel: `hidden_state` would upsample all of them.
+            step = replace(event, cell_hidden_state=event.cell_hidden_state[[channel_index]])
+            assert step.hidden_state is not None
+            levels = np.rint(step.hidden_state[0] / _HIDDEN_STEP).clip(-127, 127)
+            codes = levels.astype(np.int8) * ~crops[-1].blocked
+            yield {
+                "rollout_index": len(crops) - 1,
+                "number": event.number,
+                "rectangle": scene.locate_crop(crops[-1]),
+                "deflated": _encode_base64(zlib.compress(codes.tobytes(), 1)),
+            }
 
 
 def find_track_error(route: Route) -> str:
@@ -132,6 +185,8 @@ def _create_begin_message(scene: Scene, planner: Planner, query: Query, step: St
         "type": "begin",
         "planner": planner.name,
         "scratchpad_type": _get_scratchpad_type(planner, step),
+        "cell_size": planner.cell_size,
+        "channel_count": _count_channels(step),
         "rectangle": rectangle,
         "is_cropped": rectangle != scene.bounds,
         "painted": _encode_painted_region(scene, query.grid_map, rectangle),
@@ -141,7 +196,13 @@ def _create_begin_message(scene: Scene, planner: Planner, query: Query, step: St
     }
 
 
+def _count_channels(step: Step) -> int:
+    return 0 if step.cell_hidden_state is None else len(step.cell_hidden_state)
+
+
 def _get_scratchpad_type(planner: Planner, step: Step) -> str | None:
+    if step.moves is not None:
+        return "moves"
     if step.parents is not None:
         return "parents"
     if step.depth is not None:
@@ -200,17 +261,21 @@ class _PassEncoder:
 
     def _compute_codes(self, step: Step, indices: Int64Array) -> UInt8Array:
         cell_states = step.pad.take(indices)
-        if step.parents is not None:
+        is_drawn = (cell_states == CellState.PATH) | (cell_states == CellState.CURSOR)
+        is_free = ~self.crop.blocked.take(indices)
+        if step.moves is not None:
+            moves = step.moves.take(indices)
+            values = (moves + 1) * ((cell_states != 0) & (moves != NO_PARENT))
+        elif step.parents is not None:
             has_parent = (cell_states != 0) & (indices != self._start_index)
             values = (step.parents.take(indices) + 1) * has_parent
         elif step.depth is not None:
-            is_drawn = (cell_states == CellState.PATH) | (cell_states == CellState.CURSOR)
-            # A band of 2 m cells must not hide a thin wall. A path that crosses one stays visible.
-            is_free = ~self.crop.blocked.take(indices)
-            cell_states *= is_drawn | is_free
             values = palette.get_depth_indices(step.depth.take(indices)) * (is_free & ~is_drawn)
         else:
             return cell_states
+        if step.parents is None:
+            # A wave of 2 m cells must not hide a thin wall. A path that crosses one stays visible.
+            cell_states *= is_drawn | is_free
         codes: UInt8Array = cell_states | values << _STATE_BIT_COUNT
         return codes
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -24,6 +24,7 @@ from wavesearch.maps.grid_map import (
     MapTooLargeError,
     compute_clearance_prices,
 )
+from wavesearch.prices.preference import PriceModel
 from wavesearch.render.frames import MAX_UNCROPPED_SIZE
 from wavesearch.routing.expanding import (
     SearchCoroutine,
@@ -79,13 +80,26 @@ class Stroke(BaseConfig):
 
 
 class SearchRequest(BaseConfig):
-    """The body of a search or download request. `map` and `planner` are catalog keys."""
+    """The body of a search or download request. `map`, `planner`, `prefer` are catalog keys."""
 
     map: str = Field(max_length=300)
     planner: str = Field(max_length=300)
     start: Cell
     goal: Cell
     strokes: tuple[Stroke, ...] = ()
+    prefer: str = Field("", max_length=300)
+    wave_start: Cell | None = None  # the start of an earlier search, whose moves may be reused
+
+    def restore_wave_start(self) -> Self:
+        """Return the request of the earlier search."""
+        return self.model_copy(update={"start": self.wave_start, "wave_start": None})
+
+
+class LearnedPrices(NamedTuple):
+    """The origin of a map's prices: `model`, applied to `base_map`."""
+
+    model: PriceModel
+    base_map: Map
 
 
 @dataclass(frozen=True)
@@ -98,11 +112,17 @@ class Scene:
     strokes: Sequence[Stroke] = ()
     limits: Limits = field(default_factory=Limits)
     clearance_price: float = CLEARANCE_PRICE  # of the map, and so of painted walls
+    learned_prices: LearnedPrices | None = None
     _crops: dict[CellRectangle, Map] = field(default_factory=dict, init=False)
 
     @classmethod
     def from_request(
-        cls, request: SearchRequest, grid_map: Map, limits: Limits, clearance_price: float
+        cls,
+        request: SearchRequest,
+        grid_map: Map,
+        limits: Limits,
+        clearance_price: float,
+        learned_prices: LearnedPrices | None,
     ) -> Scene:
         """Return the scene of `request` on `grid_map`, or raise InputError beyond `limits`."""
         for name, (row, column) in (("start", request.start), ("goal", request.goal)):
@@ -120,7 +140,15 @@ class Scene:
             raise InputError(
                 f"The strokes have more than {limits.max_stroke_points:,} points. Undo some."
             )
-        return cls(grid_map, request.start, request.goal, request.strokes, limits, clearance_price)
+        return cls(
+            grid_map,
+            request.start,
+            request.goal,
+            request.strokes,
+            limits,
+            clearance_price,
+            learned_prices,
+        )
 
     @property
     def bounds(self) -> CellRectangle:
@@ -138,9 +166,7 @@ class Scene:
         if rectangle not in self._crops:
             crop = self.grid_map.window(*rectangle)
             if changed := self.find_painted_rectangle(rectangle):
-                painted = _rasterize_strokes(
-                    self.grid_map, changed, self.strokes, self.clearance_price
-                )
+                painted = self._paint_rectangle(changed)
                 region = translate_rectangle(changed, rectangle).region
                 crop.blocked[region], crop.price[region] = painted.blocked, painted.price
             self._crops[rectangle] = crop
@@ -162,6 +188,7 @@ class Scene:
             return None
         points = [point for stroke in self.strokes for point in stroke.points]
         margin = max(stroke.width for stroke in self.strokes) + CLEARANCE_CELLS
+        margin += CLEARANCE_CELLS * bool(self.learned_prices)  # which read their neighbours
         local = translate_rectangle(CellRectangle.from_cells(points), rectangle)
         top, left, height, width = local.expand(margin, (rectangle.height, rectangle.width))
         if min(height, width) <= 0:
@@ -171,6 +198,14 @@ class Scene:
     def find_painted_walls(self, crop: Map, rectangle: CellRectangle) -> Mask:
         """Return the cells that only the strokes block in `crop`, the painted `rectangle`."""
         return crop.blocked & ~self.grid_map.blocked[rectangle.region]
+
+    def _paint_rectangle(self, rectangle: CellRectangle) -> Map:
+        if self.learned_prices is None:
+            return _rasterize_strokes(self.grid_map, rectangle, self.strokes, self.clearance_price)
+        model, base_map = self.learned_prices
+        context = rectangle.expand(CLEARANCE_CELLS, base_map.shape)
+        painted = _rasterize_strokes(base_map, context, self.strokes, self.clearance_price)
+        return model.apply(painted).window(*translate_rectangle(rectangle, context))
 
     def _get_crop_within_limit(self, rectangle: CellRectangle) -> Map:
         if rectangle.height * rectangle.width > self.limits.max_search_cells:

@@ -24,7 +24,14 @@ from wavesearch.errors import InputError
 from wavesearch.web.catalog import MapCatalog, MapEntry, PlannerCatalog, UnknownMapError
 from wavesearch.web.concurrency import AreaLimiter, ConcurrencyLimiter
 from wavesearch.web.export import MEDIA_TYPES, STATIC_DIRECTORY, export_search
-from wavesearch.web.messages import Message, create_legend_message, iterate_search_messages
+from wavesearch.web.messages import (
+    Message,
+    create_legend_message,
+    create_redraw_messages,
+    iterate_channel_messages,
+    iterate_search_messages,
+)
+from wavesearch.web.redraw import RedrawnSearch, WaveCache
 from wavesearch.web.scene import Limits, Scene, SceneSearch, SearchRequest
 from wavesearch.web.uploads import UPLOAD_SUFFIXES, read_upload
 
@@ -77,6 +84,7 @@ def create_server(
         limits.max_searches, f"The server runs at most {limits.max_searches} searches at once."
     )
     search_area = AreaLimiter(limits.max_concurrent_cells)
+    waves = WaveCache(limits.max_search_cells)
     uploads = ConcurrencyLimiter(1, "The server is reading another file.")
 
     async def parse_search_request(request: Request) -> SearchRequest:
@@ -88,15 +96,20 @@ def create_server(
         return SearchRequest.from_dict(data, "The search request")
 
     def get_map_entry(body: Annotated[SearchRequest, Depends(parse_search_request)]) -> MapEntry:
-        return maps.get_entry(body.map)
+        return maps.get_entry(body.map, body.prefer)
 
     def create_search(
         body: Annotated[SearchRequest, Depends(parse_search_request)],
         entry: Annotated[MapEntry, Depends(get_map_entry)],
         reserve_cells: Annotated[Callable[..., None], Depends(search_area.open_reservation)],
     ) -> SceneSearch:
-        scene = Scene.from_request(body, entry.grid_map, limits, entry.clearance_price)
-        return SceneSearch(scene, planners.get_planner(body.planner), on_rollout=reserve_cells)
+        scene = Scene.from_request(
+            body, entry.grid_map, limits, entry.clearance_price, entry.learned_prices
+        )
+        planner = planners.get_planner(body.planner)
+        if entry.learned_prices:
+            planner.spec.require_prices(body.planner, body.prefer)
+        return SceneSearch(scene, planner, on_rollout=reserve_cells)
 
     async def read_file(request: Request) -> bytes:
         return await _read_body(request, limits.max_upload_bytes, "Use `wavesearch serve FILE`.")
@@ -118,14 +131,15 @@ def create_server(
             "maps": maps.list_titles(),
             "default_map": maps.default_key,
             "planners": planners.names,
+            "price_models": list(maps.price_runs),
             "suffixes": UPLOAD_SUFFIXES,
             "max_upload_bytes": limits.max_upload_bytes,
             "active_search_count": searches.active_count,
         }
 
     @app.get("/api/map")
-    def get_map(key: str) -> Response:
-        return JSONResponse(maps.get_entry(key).message)
+    def get_map(key: str, prefer: str = "") -> Response:
+        return JSONResponse(maps.get_entry(key, prefer).message)
 
     @app.post("/api/upload", dependencies=[Depends(uploads.acquire_slot)])
     def upload_map(
@@ -137,16 +151,27 @@ def create_server(
         return {"key": key}
 
     @app.post("/api/search", dependencies=[Depends(searches.acquire_slot)])
-    def stream_search(search: Annotated[SceneSearch, Depends(create_search)]) -> Response:
-        messages = _iterate_messages(search)
-        # Computed here, so that invalid input gets an error status before the stream begins.
-        first_message = next(messages)
-        chunks = _iterate_chunks(chain([first_message], messages))
-        return StreamingResponse(chunks, media_type="application/jsonl")
+    def stream_search(
+        body: Annotated[SearchRequest, Depends(parse_search_request)],
+        search: Annotated[SceneSearch, Depends(create_search)],
+    ) -> Response:
+        scene, planner, wave = search.scene, search.planner, waves.get_wave(body)
+        if wave and (messages := create_redraw_messages(scene, planner, wave)):
+            return _stream_messages(iter(messages))
+        events = waves.record_search(body, search)
+        return _stream_messages(iterate_search_messages(scene, planner, events))
+
+    @app.post("/api/channel/{channel_index}", dependencies=[Depends(searches.acquire_slot)])
+    def stream_channel(
+        channel_index: int, search: Annotated[SceneSearch, Depends(create_search)]
+    ) -> Response:
+        events = search.iterate_events()
+        return _stream_messages(iterate_channel_messages(search.scene, events, channel_index))
 
     @app.post("/api/download/{file_format}", dependencies=[Depends(searches.acquire_slot)])
     def download_search(
         file_format: str,
+        body: Annotated[SearchRequest, Depends(parse_search_request)],
         entry: Annotated[MapEntry, Depends(get_map_entry)],
         search: Annotated[SceneSearch, Depends(create_search)],
         request: Request,
@@ -155,7 +180,12 @@ def create_server(
             if anyio.from_thread.run(request.is_disconnected):
                 raise ClientDisconnect
 
-        content = export_search(file_format, entry.title, replace(search, on_pass=check_connection))
+        search = replace(search, on_pass=check_connection)
+        if body.wave_start not in (None, body.start):
+            original = create_search(body.restore_wave_start(), entry, search.on_rollout)
+            original = replace(original, on_pass=check_connection)
+            search = RedrawnSearch(search.scene, search.planner, original=original)
+        content = export_search(file_format, entry.title, search)
         return Response(content, media_type=MEDIA_TYPES[file_format])
 
     app.mount("/", StaticFiles(directory=STATIC_DIRECTORY, html=True))
@@ -189,7 +219,9 @@ def warm_up(maps: MapCatalog, planners: PlannerCatalog, limits: Limits) -> None:
     """Run the default search once, which builds its map and compiles its kernels."""
     entry = maps.get_entry(maps.default_key)
     scene = Scene(entry.grid_map, entry.message["start"], entry.message["goal"], limits=limits)
-    deque(_iterate_messages(SceneSearch(scene, planners.get_planner(planners.names[0]))), maxlen=0)
+    planner = planners.get_planner(planners.names[0])
+    events = SceneSearch(scene, planner).iterate_events()
+    deque(iterate_search_messages(scene, planner, events), maxlen=0)
 
 
 async def _read_body(request: Request, max_bytes: int, hint: str) -> bytes:
@@ -203,8 +235,11 @@ async def _read_body(request: Request, max_bytes: int, hint: str) -> bytes:
     return bytes(content)
 
 
-def _iterate_messages(search: SceneSearch) -> Iterator[Message]:
-    return iterate_search_messages(search.scene, search.planner, search.iterate_events())
+def _stream_messages(messages: Iterator[Message]) -> Response:
+    # Computed here, so that invalid input gets an error status before the stream begins.
+    first_message = next(messages)
+    chunks = _iterate_chunks(chain([first_message], messages))
+    return StreamingResponse(chunks, media_type="application/jsonl")
 
 
 def _iterate_chunks(messages: Iterator[Message]) -> Iterator[str]:

@@ -20,8 +20,9 @@ export async function fetchSetup() {
   return (await sendRequest("setup")).json();
 }
 
-export async function fetchMap(key) {
-  return (await sendRequest(`map?${new URLSearchParams({ key })}`)).json();
+/** `prefer` names the price model that shades the map, or is empty. */
+export async function fetchMap(key, prefer) {
+  return (await sendRequest(`map?${new URLSearchParams({ key, prefer })}`)).json();
 }
 
 /** Returns the key of the map that the server built from `file`. */
@@ -36,13 +37,16 @@ export async function fetchExport(format, searchRequest) {
 }
 
 /** Yields each message as it arrives. Aborting `signal` disconnects, which stops the rollout. */
-export async function* streamSearch(searchRequest, signal) {
-  const response = await postJson("search", searchRequest, signal);
+export async function* streamMessages(path, searchRequest, signal) {
+  const response = await postJson(path, searchRequest, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let partialLine = "";
   for (let chunk; !(chunk = await reader.read().catch(throwConnectionError)).done; ) {
     const lines = (partialLine + chunk.value).split("\n");
     partialLine = lines.pop();
-    for (const line of lines) yield JSON.parse(line);
+    for (const message of lines.map((line) => JSON.parse(line))) {
+      if (message.type === "error") throw new Error(message.detail);
+      yield message;
+    }
   }
 }

@@ -18,6 +18,9 @@ export function showNotice(text, isError = false) {
   Object.assign(getElement("notice"), { textContent: text, hidden: !text, className });
 }
 
+/** Returns a handler that runs the async `action`, and shows its error. */
+export const withErrorNotice = (action) => () => action().catch((error) => showNotice(error.message, true));
+
 /** An empty `reason` enables the button. Unlike `disabled`, aria-disabled still gets clicks. */
 export function setDisabledReason(button, reason) {
   button.dataset.enabledTitle ??= button.title;

@@ -14,6 +14,11 @@ const CAPTIONS = {
     BACK: "Each pass removes half a band. The cursor steps toward the start, and the path follows.",
     DRAW: "The next pass draws the last segment, and erases all that is not path.",
   },
+  moves: {
+    SEARCH: "The wave spreads from the goal. Each cell that it reaches outputs a move, which serves any start.",
+    BACK: "The wave has reached the start. The cursor follows the moves to the goal.",
+    DRAW: "The next pass widens the cursor's line into the route.",
+  },
   bits: {
     SEARCH: "Each pass redraws the whole scratchpad, one bit per cell, to advance the wave.",
     BACK: "The network takes the goal as reached, and works back from it.",
@@ -25,7 +30,7 @@ export function formatCaption(playback) {
   const { trace, traces, traceIndex, result } = playback;
   if (!trace) return playback.isStreaming ? "Searching…" : "";
   if (playback.isAtResult) {
-    const isEarlier = result.rollout_index < traces.length - 1;
+    const isEarlier = playback.displayedTrace !== traces.at(-1);
     return result.outcome.detail + (isEarlier ? " A wider search found no cheaper route." : "");
   }
   if (playback.isBetweenTraces) return REPEAT_CAPTION;
@@ -38,7 +43,8 @@ function describePass({ header, currentPass, phases }) {
   if (!currentPass) return "Each pass reads the scratchpad and a state, and writes the next ones.";
   const skippedBack = !phases.some(({ state }) => state === "BACK");
   if (currentPass.state === "DRAW" && skippedBack && type !== "bits") {
-    return "The wave has stopped before the goal. DONE without BACK claims that no route exists.";
+    const endpoint = type === "moves" ? "start" : "goal";
+    return `The wave has stopped before the ${endpoint}. DONE without BACK claims that no route exists.`;
   }
   return CAPTIONS[type][currentPass.state] ?? DONE_CAPTION;
 }
@@ -54,13 +60,14 @@ export function formatCounts({ displayedTrace, traces, isStreaming }) {
   return `${progress} · ${count.toLocaleString("en")} active ${count === 1 ? "patch" : "patches"}`;
 }
 
-export function describeCell(cell, trace, mapRaster) {
+export function describeCell(cell, trace, mapRaster, channel) {
   const raster = trace?.paintedRaster?.contains(cell) ? trace.paintedRaster : mapRaster;
   const fields = [`row ${cell[0]}, column ${cell[1]}`, raster.describeCell(cell)];
   if (trace?.contains(cell)) {
     const { cellState, parent, band } = trace.readCell(cell);
     fields.push(band >= 0 ? "reached" : cellState.label);
-    if (parent) fields.push(`parent ${parent[2]}`);
+    if (parent) fields.push(`${trace.header.scratchpad_type === "moves" ? "move" : "parent"} ${parent[2]}`);
+    if (channel) fields.push(channel.describeCell(cell, trace));
   }
   return fields.join(" · ");
 }

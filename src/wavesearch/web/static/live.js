@@ -1,21 +1,18 @@
 // The entry point of the served page. Each edit updates the URL and repeats each pane's search.
 import * as api from "./api.js";
-import { createElement, getElement, setClickHandler, setDisabledReason, showNotice } from "./dom.js";
+import { getElement, setClickHandler, setDisabledReason, showNotice, withErrorNotice } from "./dom.js";
 import { Editor } from "./editor.js";
+import { LivePane } from "./live_pane.js";
 import { MapRaster } from "./map_raster.js";
-import { isMazeKey, isUploadKey, savedMaps, saveMapState, updateMapMenu } from "./saved_maps.js";
+import { explainMissingUpload, isMazeKey, isUploadKey, savedMaps, saveMapState, updateMapMenu } from "./saved_maps.js";
 import { readUrlState, writeUrlState } from "./url_state.js";
 import { Viewer } from "./viewer.js";
 
 const VIEW_DEBOUNCE_MS = 300; // browsers limit how often the URL may change
 
-const getPlanner = (pane) => pane.getChild(".planner").value;
-const withErrorNotice = (action) => () => action().catch((error) => showNotice(error.message, true));
-
 class LivePage {
   #mapKey = null;
   #link = null; // a URL state that is applied when its map opens, which may take an upload
-  #abortControllers = new Map(); // pane to the controller of its search
   #loadCount = 0; // only the most recently requested map is shown
   #keepsView = false; // a view from a link stays as it is until the first edit
   #viewTimer = null;
@@ -25,6 +22,7 @@ class LivePage {
     this.viewer = new Viewer(setup.legend);
     this.editor = this.viewer.editor = new Editor(this.viewer, () => this.#handleEdit());
     getElement("file").accept = setup.suffixes.map((suffix) => suffix.match(/\.\w+$/)[0]).join();
+    getElement("prefer").append(...setup.price_models.map((name) => new Option(name, name)));
     this.#updateControls();
     this.#addListeners();
   }
@@ -35,7 +33,7 @@ class LivePage {
     const mapKey = state.mapKey ?? this.setup.default_map;
     const planners = state.planners.filter((name) => this.setup.planners.includes(name));
     clearTimeout(this.#viewTimer);
-    while (this.viewer.panes.length) this.#removePane();
+    while (this.viewer.panes.length) this.viewer.panes.pop().remove();
     for (const name of planners.length ? planners : [this.setup.planners[0]]) this.#addPane(name);
     getElement("compare").checked = this.viewer.panes.length > 1;
     this.#link = { ...state, mapKey };
@@ -44,6 +42,9 @@ class LivePage {
       this.viewer.setMap();
     }
     await this.#openMap(mapKey, false);
+    if (state.prefer && !this.setup.price_models.includes(state.prefer)) {
+      throw new Error(`This server has no price model “${state.prefer}”.`);
+    }
     const unknownPlanner = state.planners.find((name) => !planners.includes(name));
     if (unknownPlanner) throw new Error(`This server has no planner “${unknownPlanner}”.`);
   }
@@ -53,14 +54,17 @@ class LivePage {
     const getNextMazeKey = () => this.#mapKey.replace(/\d+$/, (seed) => Number(seed) + 1);
     getElement("map").onchange = withErrorNotice(() => this.#openMap(getElement("map").value));
     getElement("shuffle").onclick = withErrorNotice(() => this.#openMap(getNextMazeKey()));
+    getElement("prefer").onchange = withErrorNotice(() =>
+      this.#openMap(this.#mapKey, true, getElement("prefer").value),
+    );
     getElement("open").onclick = () => getElement("file").click();
     getElement("file").onchange = withErrorNotice(() => this.#openFile(getElement("file").files[0]));
     setClickHandler(getElement("undo"), () => editor.undo());
     setClickHandler(getElement("clear"), () => editor.clearStrokes());
     getElement("compare").onchange = () => {
-      const otherPlanner = this.setup.planners.find((name) => name !== getPlanner(viewer.panes[0]));
+      const otherPlanner = this.setup.planners.find((name) => name !== viewer.panes[0].planner);
       if (getElement("compare").checked) this.#addPane(otherPlanner ?? this.setup.planners[0]);
-      else this.#removePane();
+      else viewer.panes.pop().remove();
       this.#handleEdit();
     };
     viewer.addEventListener("viewchange", () => {
@@ -83,38 +87,29 @@ class LivePage {
   }
 
   #addPane(planner) {
-    const pane = this.viewer.addPane();
-    const select = pane.getChild(".planner");
-    select.append(...this.setup.planners.map((name) => new Option(name, name)));
-    select.value = planner;
-    select.onchange = () => this.#handleEdit();
-    for (const button of pane.element.querySelectorAll(".downloads button")) {
-      setClickHandler(button, withErrorNotice(() => this.#downloadExport(pane, button.value)));
-    }
+    this.viewer.panes.push(new LivePane(this.viewer, this.setup.planners, planner, () => this.#handleEdit()));
   }
 
-  #removePane() {
-    const pane = this.viewer.panes.at(-1);
-    this.#abortControllers.get(pane)?.abort();
-    this.#abortControllers.delete(pane);
-    this.viewer.removePane();
+  #getSavedPreference(mapKey) {
+    const prefer = (this.#link?.mapKey === mapKey ? this.#link : savedMaps.get(mapKey))?.prefer;
+    return this.setup.price_models.includes(prefer) ? prefer : "";
   }
 
   /** Shows a map with its saved scene. If loading fails, the current map stays. */
-  async #openMap(mapKey, isNewEntry = true) {
+  async #openMap(mapKey, isNewEntry = true, prefer = this.#getSavedPreference(mapKey)) {
     const { viewer } = this;
     const loadIndex = ++this.#loadCount;
     let { map, mapRaster } = viewer;
     try {
-      if (mapKey !== this.#mapKey) {
-        showNotice("Loading the map…");
-        map = await api.fetchMap(mapKey);
+      if (mapKey !== this.#mapKey || prefer !== map.prefer) {
+        showNotice(prefer ? `Computing the prices of ${prefer}…` : "Loading the map…");
+        map = await api.fetchMap(mapKey, prefer);
         mapRaster = await MapRaster.fromMessage(map.raster, this.setup.legend);
       }
     } catch (error) {
       if (loadIndex !== this.#loadCount) return;
       this.#updateControls();
-      throw this.#explainMissingUpload(error, mapKey);
+      throw explainMissingUpload(error, mapKey, this.#link?.fileName);
     }
     if (loadIndex !== this.#loadCount) return;
     if (isNewEntry) {
@@ -172,46 +167,23 @@ class LivePage {
     }
   }
 
-  /** Returns `error`, or one that asks for the file if the server has dropped that upload. */
-  #explainMissingUpload(error, mapKey) {
-    if (error.status !== 404 || !isUploadKey(mapKey)) return error;
-    const fileName = savedMaps.get(mapKey)?.title ?? this.#link?.fileName ?? "the file of this link";
-    const hint = "Choose it again with “Open a file…”: the markers and walls are kept.";
-    return new Error(`The server does not have ${fileName}. ${hint}`);
-  }
-
   #handleEdit(isNewEntry = true) {
     if (!this.viewer.scene) return;
     this.#keepsView = false;
-    for (const pane of this.viewer.panes) {
-      const controller = new AbortController();
-      this.#abortControllers.get(pane)?.abort();
-      this.#abortControllers.set(pane, controller);
-      pane.playSearch(this.#streamSearch(pane, controller.signal), controller.signal);
-    }
+    const request = { map: this.#mapKey, prefer: this.viewer.map.prefer, ...this.viewer.scene };
+    for (const pane of this.viewer.panes) pane.requestSearch(request);
     showNotice("");
     this.#saveState(isNewEntry);
     this.#updateControls();
   }
 
-  async *#streamSearch(pane, signal) {
-    const request = this.#createRequest(pane);
-    try {
-      yield* api.streamSearch(request, signal);
-    } catch (error) {
-      throw this.#explainMissingUpload(error, request.map);
-    }
-  }
-
-  #createRequest(pane) {
-    return { map: this.#mapKey, planner: getPlanner(pane), ...this.viewer.scene };
-  }
-
   #updateControls() {
-    const { scene } = this.viewer;
+    const { map, scene } = this.viewer;
     const mapKey = this.#mapKey ?? "";
     updateMapMenu(this.setup.maps, mapKey);
     getElement("shuffle").hidden = !isMazeKey(mapKey);
+    getElement("prefer").value = map?.prefer ?? "";
+    getElement("preference").hidden = !map?.has_classes || !this.setup.price_models.length;
     const canUndo = scene && this.editor.undoStack.length;
     setDisabledReason(getElement("undo"), canUndo ? "" : "There is no edit to undo on this map.");
     setDisabledReason(getElement("clear"), scene?.strokes.length ? "" : "Nothing is painted on this map.");
@@ -223,21 +195,10 @@ class LivePage {
     const { undoStack, redoStack } = this.editor;
     const [mapKey, view] = [this.#mapKey, [camera.row, camera.column, camera.span]];
     const fileName = isUploadKey(mapKey) ? map.title : null;
-    saveMapState(mapKey, { title: map.title, view, scene, undoStack, redoStack });
-    writeUrlState({ mapKey, fileName, planners: panes.map(getPlanner), ...scene, view }, isNewEntry);
-  }
-
-  async #downloadExport(pane, format) {
-    const fileName = `${getPlanner(pane)}.${format}`;
-    const request = this.#createRequest(pane);
-    showNotice(`Writing ${fileName}…`);
-    const content = await api.fetchExport(format, request).catch((error) => {
-      throw this.#explainMissingUpload(error, request.map);
-    });
-    const href = URL.createObjectURL(content);
-    createElement("a", { href, download: fileName }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    showNotice("");
+    const { title, prefer } = map;
+    const planners = panes.map((pane) => pane.planner);
+    saveMapState(mapKey, { title, prefer, view, scene, undoStack, redoStack });
+    writeUrlState({ mapKey, fileName, prefer, planners, ...scene, view }, isNewEntry);
   }
 }
 

@@ -1,7 +1,7 @@
 // Rectangles of map cells. A cell is [row, column] on the whole map.
 import { createElement } from "./dom.js";
 import { inflateBytes } from "./encoding.js";
-import { toPixel } from "./legend.js";
+import { mixColours, toPixel } from "./legend.js";
 
 /** One byte per cell of `rectangle`, and a canvas with one pixel per cell. */
 export class Raster {
@@ -29,6 +29,16 @@ export class Raster {
     return this.codes[(cell[0] - this.top) * this.width + cell[1] - this.left];
   }
 
+  /** Draws each cell with `getPixel(code)`. */
+  fillCanvas(getPixel) {
+    const { codes } = this;
+    const image = new ImageData(this.width, this.height);
+    const pixels = new Uint32Array(image.data.buffer);
+    const palette = Uint32Array.from({ length: 256 }, (_, code) => getPixel(code));
+    for (let index = 0; index < codes.length; index++) pixels[index] = palette[codes[index]];
+    this.canvas.getContext("2d").putImageData(image, 0, 0);
+  }
+
   getCell(index) {
     return [this.top + Math.floor(index / this.width), this.left + (index % this.width)];
   }
@@ -43,11 +53,7 @@ export class MapRaster extends Raster {
   constructor(rectangle, codes, legend) {
     super(rectangle, codes);
     this.legend = legend;
-    const image = new ImageData(this.width, this.height);
-    const pixels = new Uint32Array(image.data.buffer);
-    const palette = Uint32Array.from({ length: 256 }, (_, code) => toPixel(this.#getColour(code)));
-    for (let index = 0; index < codes.length; index++) pixels[index] = palette[codes[index]];
-    this.canvas.getContext("2d").putImageData(image, 0, 0);
+    this.fillCanvas((code) => toPixel(this.#getColour(code)));
   }
 
   describeCell(cell) {
@@ -60,8 +66,6 @@ export class MapRaster extends Raster {
     const { colours, obstacles, price } = this.legend;
     if (code in obstacles) return obstacles[code].colour;
     const fraction = Math.min((code * price.step) / (price.max - price.min), 1);
-    return colours.free.map(
-      (level, channel) => level + fraction * (colours.expensive[channel] - level),
-    );
+    return mixColours(colours.free, colours.expensive, fraction);
   }
 }

@@ -12,6 +12,7 @@ const OSM_COPYRIGHT_URL = "https://www.openstreetmap.org/copyright";
 
 export class Pane {
   playback = new Playback();
+  channel = null; // a HiddenChannel, which is displayed in place of the scratchpad
   #errorMessage = "";
 
   constructor(viewer) {
@@ -41,7 +42,6 @@ export class Pane {
 
   /** Plays `messages` as they arrive, until they end or `signal` aborts. */
   async playSearch(messages, signal) {
-    this.clearSearch();
     const { playback } = this;
     playback.isStreaming = true;
     try {
@@ -50,12 +50,13 @@ export class Pane {
         if (signal?.aborted) return;
         if (trace) playback.addTrace(trace);
         else if (message.type === "pass") playback.traces.at(-1).addPass(message);
-        else if (message.type === "end") this.#setResult(message);
-        else throw new Error(message.detail);
+        else if (message.type === "redraw") this.#beginRedraw(message);
+        else this.#setResult(message);
         this.viewer.requestRedraw();
       }
     } catch (error) {
       if (signal?.aborted) return;
+      if (playback.waveTrace) this.clearSearch(); // it shows the route from the previous start
       this.#errorMessage = error.message;
       this.#setStatus("error");
     }
@@ -71,15 +72,27 @@ export class Pane {
     this.viewer.requestRedraw();
   }
 
+  prepareRedraw(start) {
+    this.playback.prepareRedraw(start);
+    this.#setStatus("pending");
+    this.#updateText();
+    this.viewer.requestRedraw();
+  }
+
   drawFrame() {
-    this.renderer.drawFrame(this.playback);
+    this.renderer.drawFrame(this.playback, this.channel);
     this.#updateText();
     this.#updateScrubber();
     this.getChild(".play").setAttribute("aria-label", this.playback.isPlaying ? "Pause" : "Play");
   }
 
+  #beginRedraw({ start, wave_pass }) {
+    this.playback.trace.header.start = start;
+    this.playback.trace.truncateAfter(wave_pass);
+  }
+
   #setResult(result) {
-    this.playback.result = result;
+    this.playback.setResult(result);
     this.getChild(".other-rules ul").replaceChildren(...createListItems(result.outcome.other_rules));
     this.#setStatus(result.status);
     this.viewer.dispatchEvent(new Event("result"));
@@ -106,7 +119,7 @@ export class Pane {
       ".outcome": outcome?.headline,
       ".caption": this.#errorMessage || labels.formatCaption(playback),
       ".counts": trace && labels.formatCounts(playback),
-      ".cell": pointedCell && labels.describeCell(pointedCell, trace, mapRaster),
+      ".cell": pointedCell && labels.describeCell(pointedCell, trace, mapRaster, this.channel),
       ".stroke-hint": hasKeyboardStroke && labels.describeKeyboardStroke(editor.stroke),
       ".attribution": map?.attribution,
     };

@@ -1,12 +1,13 @@
 // The position of a player in one search: its rollouts, which play in order, and their result.
 
-const PASSES_PER_SECOND = { parents: 40, depth: 5, bits: 2 }; // by scratchpad type, at speed 1
+const PASSES_PER_SECOND = { parents: 40, depth: 5, bits: 2, moves: 5 }; // by scratchpad type, at speed 1
 const STATE_CHANGE_PAUSE_S = 0.5; // so that DRAW, which lasts one pass, is visible
 
 export class Playback {
   traces = []; // more than one if the search was repeated in a wider area
   traceIndex = 0;
   result = null; // the "end" message
+  waveTrace = null; // a finished rollout whose moves serve any start
   isPlaying = false;
   isStreaming = false;
   #isSkipping = false; // show each pass as soon as it arrives
@@ -19,7 +20,7 @@ export class Playback {
 
   /** At the result, this is the rollout that gave it, which need not be the last one. */
   get displayedTrace() {
-    return this.isAtResult ? this.traces[this.result.rollout_index] : this.trace;
+    return this.isAtResult ? this.#resultTrace : this.trace;
   }
 
   /** Whether the current rollout is played to its end, and another one follows. */
@@ -35,7 +36,29 @@ export class Playback {
     return this.traceIndex + 1 === this.traces.length && this.trace.isAtLastPass;
   }
 
+  get #resultTrace() {
+    return this.waveTrace ?? this.traces[this.result.rollout_index];
+  }
+
+  setResult(result) {
+    this.result = result;
+    if (this.#resultTrace.header.scratchpad_type === "moves") this.waveTrace = this.#resultTrace;
+  }
+
+  /** Shows only `waveTrace`, at its end, until the route from `start` arrives. */
+  prepareRedraw(start) {
+    Object.assign(this, { traces: [this.waveTrace], traceIndex: 0, result: null });
+    this.trace.header.start = start;
+    this.skipToResult();
+  }
+
+  /** A search's first rollout replaces `waveTrace`, whose wave did not reach the new start. */
   addTrace(trace) {
+    if (!trace.header.rollout_index && this.waveTrace) {
+      Object.assign(this, { traces: [], waveTrace: null });
+      this.#isSkipping = false;
+      this.#playhead = 0;
+    }
     if (!this.trace) this.isPlaying = true;
     this.traces.push(trace);
   }

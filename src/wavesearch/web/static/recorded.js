@@ -2,6 +2,7 @@
 import { getElement } from "./dom.js";
 import { inflateBytes } from "./encoding.js";
 import { MapRaster } from "./map_raster.js";
+import { Pane } from "./pane.js";
 import { Viewer } from "./viewer.js";
 
 async function playRecording() {
@@ -13,7 +14,8 @@ async function playRecording() {
   viewer.setMap(map, await MapRaster.fromMessage(map.raster, legend), { start, goal, strokes });
   getElement("painted-entry").hidden = strokes.every(({ erases }) => erases);
   getElement("tagline").textContent = `A recorded search: ${map.title}`;
-  await viewer.addPane().playSearch(messages);
+  viewer.panes.push(new Pane(viewer));
+  await viewer.panes[0].playSearch(messages);
   viewer.applyZoom("fit");
 }
 

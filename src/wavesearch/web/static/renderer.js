@@ -3,6 +3,7 @@ import { getElement } from "./dom.js";
 import { toCssColour } from "./legend.js";
 
 const MIN_ARROW_SCALE = 13; // pixels per cell
+const MIN_MOVE_SPACING_PX = 15;
 const FONT = "600 12px system-ui, sans-serif";
 
 export class Renderer {
@@ -12,7 +13,7 @@ export class Renderer {
     this.colours = viewer.legend.colours;
   }
 
-  drawFrame(playback) {
+  drawFrame(playback, channel) {
     const trace = playback.displayedTrace;
     const { mapRaster, scene, pointedCell, editor } = this.viewer;
     this.#resetContext();
@@ -20,7 +21,7 @@ export class Renderer {
     this.#drawRaster(mapRaster);
     // Strokes appear at once as lines. The trace then covers them with the server's cells.
     for (const stroke of scene.strokes) this.#drawStroke(stroke);
-    if (trace) this.#drawTrace(trace, playback);
+    if (trace) this.#drawTrace(trace, playback, channel);
     if (editor?.stroke) this.#drawStroke(editor.stroke);
     if (pointedCell) this.#drawPointedCell(pointedCell, trace);
     for (const name of ["start", "goal"]) {
@@ -47,25 +48,34 @@ export class Renderer {
     context.lineCap = context.lineJoin = "round";
   }
 
-  #drawTrace(trace, { result, isAtResult }) {
+  #drawTrace(trace, { result, isAtResult }, channel) {
     const { header, currentPass } = trace;
     if (trace.paintedRaster) this.#drawRaster(trace.paintedRaster);
-    this.#drawRaster(trace, trace.getCanvas());
-    if (this.scale >= MIN_ARROW_SCALE) this.#drawParentArrows(trace);
+    if (!channel) this.#drawScratchpad(trace);
+    else if (channel.getRaster(trace)) this.#drawRaster(channel.getRaster(trace));
     if (getElement("show-active").checked && currentPass?.activePatches && !isAtResult) {
       this.#drawActivePatches(trace);
     }
     if (header.window) this.#drawWindow(header.window);
     else if (header.is_cropped) this.#drawOutline(header.rectangle, [8, 6], "search area");
-    if (isAtResult && (this.scale < 5 || header.scratchpad_type === "bits")) {
-      const { colour } = trace.legend.cell_states.find(({ id }) => id === "path");
-      this.#drawLine(result.path, toCssColour(colour), 5);
+    if (isAtResult && (this.scale < 5 || channel || header.scratchpad_type === "bits")) {
+      this.#drawLine(result.path, toCssColour(this.colours.path), 5);
     }
     const isPastSearch = isAtResult || (currentPass && currentPass.state !== "SEARCH");
     if (getElement("show-exact").checked && result?.exact_path.length && isPastSearch) {
       const path = result.exact_path;
       this.#drawLine(path, toCssColour(this.colours.exact), 1.5, [5, 5]);
       this.#drawLabel(path[path.length >> 1], "exact", 12, -12);
+    }
+  }
+
+  #drawScratchpad(trace) {
+    const { scratchpad_type, cell_size } = trace.header;
+    this.#drawRaster(trace, trace.getCanvas());
+    if (scratchpad_type === "moves") {
+      this.#drawArrows(trace, cell_size * Math.ceil(MIN_MOVE_SPACING_PX / this.scale / cell_size));
+    } else if (this.scale >= MIN_ARROW_SCALE) {
+      this.#drawArrows(trace, 1);
     }
   }
 
@@ -81,9 +91,10 @@ export class Renderer {
   }
 
   #drawPointedCell(cell, trace) {
-    const trail = trace?.followParents(cell) ?? [];
-    this.#drawLine(trail, toCssColour(this.colours.paper), 4);
-    this.#drawLine(trail, toCssColour(this.colours.goal), 2);
+    const trail = trace?.followDirections(cell) ?? [];
+    const isRoute = this.viewer.editor?.draggedEndpoint?.name === "start" && trace?.header.scratchpad_type === "moves";
+    this.#drawLine(trail, toCssColour(this.colours.paper), isRoute ? 8 : 4);
+    this.#drawLine(trail, toCssColour(isRoute ? this.colours.path : this.colours.goal), isRoute ? 5 : 2);
     const size = Math.max(1, 7 / this.scale);
     this.#drawOutline([cell[0] + 0.5 - size / 2, cell[1] + 0.5 - size / 2, size, size], []);
   }
@@ -121,16 +132,19 @@ export class Renderer {
     }
   }
 
-  #drawParentArrows(trace) {
+  /** Draws the parent or the move of every `spacing`-th row and column of the trace. */
+  #drawArrows(trace, spacing) {
     const { context } = this;
+    const alignIndex = (index, origin) => origin + spacing * Math.floor((index - origin) / spacing);
+    const centreOffset = trace.header.cell_size / 2;
     context.beginPath();
-    for (let row = Math.floor(this.top); row < this.bottom; row++) {
-      for (let column = Math.floor(this.left); column < this.right; column++) {
-        const { parent } = trace.readCell([row, column]);
-        if (!parent) continue;
-        const length = Math.hypot(parent[0], parent[1]);
-        const [dy, dx] = [(0.3 * parent[0]) / length, (0.3 * parent[1]) / length];
-        const [x, y] = [column + 0.5, row + 0.5];
+    for (let row = alignIndex(this.top, trace.top); row < this.bottom; row += spacing) {
+      for (let column = alignIndex(this.left, trace.left); column < this.right; column += spacing) {
+        const { cellState, parent } = trace.readCell([row, column]);
+        if (!parent || !cellState.colour) continue;
+        const factor = (0.3 * spacing) / Math.hypot(parent[0], parent[1]);
+        const [dy, dx] = [factor * parent[0], factor * parent[1]];
+        const [x, y] = [column + centreOffset, row + centreOffset];
         context.moveTo(x - dx, y - dy);
         context.lineTo(x + dx, y + dy);
         context.moveTo(x + 0.3 * dx - 0.5 * dy, y + 0.3 * dy + 0.5 * dx);

@@ -8,7 +8,7 @@ const MAZE_KEY = /^(?!file-)(.+)-(\d+)$/; // the type and the seed
 export const isUploadKey = (mapKey) => mapKey.startsWith("file-");
 export const isMazeKey = (mapKey) => MAZE_KEY.test(mapKey);
 
-/** Map key to { title, view, scene, undoStack, redoStack }, the most recently used last. */
+/** Map key to { title, prefer, view, scene, undoStack, redoStack }, the most recently used last. */
 export const savedMaps = new Map(readStorage());
 
 export function saveMapState(mapKey, state) {
@@ -23,6 +23,14 @@ export function saveMapState(mapKey, state) {
       // Storage is full or disabled. The states stay in memory, and the current one in the URL.
     }
   }
+}
+
+/** Returns `error`, or one that asks for the file if the server has dropped that upload. */
+export function explainMissingUpload(error, mapKey, linkedFileName) {
+  if (error.status !== 404 || !isUploadKey(mapKey)) return error;
+  const fileName = savedMaps.get(mapKey)?.title ?? linkedFileName ?? "the file of this link";
+  const hint = "Choose it again with “Open a file…”: the markers and walls are kept.";
+  return new Error(`The server does not have ${fileName}. ${hint}`);
 }
 
 /** Lists `serverGroups` with the last maze of each type, then uploads and other edited mazes. */

@@ -40,6 +40,13 @@ export class Trace extends Raster {
     });
   }
 
+  /** Removes the passes after the pass `number`, and any route that was redrawn after it. */
+  truncateAfter(number) {
+    this.seek(this.passes.findIndex((pass) => pass.number === number) + 1);
+    this.passes.length = this.position;
+    this.phases = this.phases.filter(({ firstIndex }) => firstIndex < this.position);
+  }
+
   get currentPass() {
     return this.passes[this.position - 1];
   }
@@ -64,20 +71,24 @@ export class Trace extends Raster {
     return this.canvas;
   }
 
-  /** Returns { cellState, parent, band }. `parent` is [rowStep, columnStep, name], if any. */
+  /** Returns { cellState, parent, band }. `parent`, or a move, is [rowStep, columnStep, name]. */
   readCell(cell) {
     return this.#decodeCell(this.getCode(cell));
   }
 
-  /** Returns the cells from `cell` along its parents, up to the drawn path or a cycle. */
-  followParents(cell) {
+  /** Returns the cells from `cell` along its parents to the path, or along its moves to the goal. */
+  followDirections(cell) {
+    const { scratchpad_type, cell_size, goal } = this.header;
+    const getKey = ([row, column]) =>
+      String([row - this.top, column - this.left].map((index) => Math.floor(index / cell_size)));
+    const hasMoves = scratchpad_type === "moves";
     const trail = [cell];
-    const visited = new Set();
-    while (!visited.has(String(cell))) {
+    const stopKeys = new Set(hasMoves ? [getKey(goal)] : []); // visited cells too, to end a cycle
+    while (!stopKeys.has(getKey(cell))) {
       const { cellState, parent } = this.readCell(cell);
-      if (!parent || cellState.id === "path") break;
-      visited.add(String(cell));
-      cell = [cell[0] + parent[0], cell[1] + parent[1]];
+      if (!parent || (!hasMoves && cellState.id === "path")) break;
+      stopKeys.add(getKey(cell));
+      cell = [cell[0] + cell_size * parent[0], cell[1] + cell_size * parent[1]];
       trail.push(cell);
     }
     return trail;

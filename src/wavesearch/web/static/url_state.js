@@ -2,6 +2,7 @@
 //   map=blank&planner=frontier&start=9_9&goal=80_80&wall=3_10_40_70_40&view=46_46_94
 // A `wall` or `erase` stroke is its width, then the row and column of each point.
 // `file` is the name of an uploaded map, so that the page can ask for that file again.
+// `prefer` is the name of a price model.
 
 export function readUrlState() {
   const fields = new URLSearchParams(location.hash.slice(1));
@@ -16,6 +17,7 @@ export function readUrlState() {
   return {
     mapKey: fields.get("map"),
     fileName: fields.get("file"),
+    prefer: fields.get("prefer") ?? "",
     planners: fields.getAll("planner").slice(0, 2),
     start: getTuple("start", 2),
     goal: getTuple("goal", 2),
@@ -26,10 +28,11 @@ export function readUrlState() {
 
 /** With `isNewEntry`, the browser's Back button returns to the previous state. */
 export function writeUrlState(state, isNewEntry) {
-  const { mapKey, fileName, planners, start, goal, strokes, view } = state;
+  const { mapKey, fileName, prefer, planners, start, goal, strokes, view } = state;
   const fields = new URLSearchParams([
     ["map", mapKey],
     ...(fileName ? [["file", fileName]] : []),
+    ...(prefer ? [["prefer", prefer]] : []),
     ...planners.map((name) => ["planner", name]),
     ["start", start.join("_")],
     ["goal", goal.join("_")],

@@ -2,7 +2,6 @@
 import { Camera } from "./camera.js";
 import { createListItems, getElement } from "./dom.js";
 import { filterLegend, initializeLegend } from "./legend.js";
-import { Pane } from "./pane.js";
 
 const ZOOM_FACTOR = 1.6;
 const MAX_FRAME_S = 0.25; // so that a hidden tab resumes where it stopped
@@ -33,16 +32,10 @@ export class Viewer extends EventTarget {
     for (const pane of this.panes) pane.clearSearch();
     document.title = map ? `${map.title} · wavesearch` : "wavesearch";
     document.querySelector("#caveats ul").replaceChildren(...createListItems(map?.caveats ?? []));
+    getElement("price-hint").textContent = map?.prefer
+      ? `The shading is the price of a metre, as ${map.prefer} learned it from example routes.`
+      : "A metre costs more near a wall.";
     getElement("caveats").hidden = !map?.caveats.length;
-  }
-
-  addPane() {
-    this.panes.push(new Pane(this));
-    return this.panes.at(-1);
-  }
-
-  removePane() {
-    this.panes.pop().element.remove();
   }
 
   /** `action` is "in", "out" or "fit", which fits the endpoints and the routes. */
@@ -106,7 +99,10 @@ export class Viewer extends EventTarget {
       pane.playback.advance(elapsedS, speed);
       pane.drawFrame();
     }
-    if (this.#traces.length) filterLegend(this.#traces.map(({ header }) => header.scratchpad_type));
+    const displayTypes = this.panes.flatMap(({ playback, channel }) =>
+      playback.trace ? (channel ? "hidden" : playback.trace.header.scratchpad_type) : [],
+    );
+    if (displayTypes.length) filterLegend(displayTypes);
     this.#frameRequest = null;
     this.#lastFrameMs = this.#isPlaying ? timeMs : null;
     if (this.#isPlaying) this.requestRedraw();
