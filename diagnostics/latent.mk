@@ -13,13 +13,10 @@ runs/latent-maze-hard-seed%/config.json: | .venv/.installed
 	$(BIN)/wavesearch train latent-maze-hard --district $(MAPS)/maze-hard/train --seed $* --threads 1
 latent-maze-scores: RUN = latent-maze-hard
 latent-maze-scores: $(foreach seed,1 2,runs/latent-maze-hard-seed$(seed)/config.json)
-	$(SCORE) $(LATENT_MAZES) --n 1000
+	$(SCORE) $(LATENT_MAZES) --district easy-to-hard-59 --n 1000
 	$(SCORE) --district easy-to-hard-201 --n 100
-	for run in $(notdir $(^D)); do \
-	  $(call score_latent,$$run,$(LATENT_MAZES) --n 1000) && \
-	  $(call score_latent,$$run,--district easy-to-hard-201 --n 100) || exit; \
-	done
-LATENT_MAZES = --district $(MAPS)/maze-hard --district maze-unique --district easy-to-hard-59
+	for run in $(notdir $(^D)); do $(call score_latent,$$run,$(LATENT_MAZES) --n 1000) || exit; done
+LATENT_MAZES = --district $(MAPS)/maze-hard --district maze-unique
 
 latent-quick-score:
 	test -e runs/latent-quick-seed0/config.json || $(BIN)/wavesearch train latent-quick --threads 1
