@@ -37,17 +37,16 @@ def compute_losses(
     labelled_cells = is_labelled.flatten().nonzero()[:, 0]
     labelled = torch.stack([x.flatten(0, 2).index_select(0, labelled_cells) for x in history[1:]])
     labels = batch.moves[is_labelled].expand(iteration_count, -1)
-    errors = functional.cross_entropy(
-        model.compute_logits(labelled)[0].mT, labels, reduction="none"
-    )
+    move_logits, _ = model.compute_logits(labelled)
+    errors = functional.cross_entropy(move_logits.mT, labels, reduction="none")
     move_loss = (errors * weights[:, is_labelled]).sum() / max(len(labelled_cells), 1)
 
-    # At intervals, every free cell says whether its own route, along the network's moves, is due.
+    # At intervals, every free cell says whether the network's own moves give it a route whose
+    # deadline has passed. That needs no label, and makes the wave measure true length.
     move_logits, arrival_logits = model.compute_logits(torch.stack(history[::LOSS_INTERVAL][1:]))
     length = measure_routes(model, move_logits.argmax(dim=-1), batch.is_walkable, goal[:, 0] > 0)
-    arrives = length.isfinite() & (
-        ages[LOSS_INTERVAL - 1 :: LOSS_INTERVAL] >= config.deadline * length
-    )
+    is_due = ages[LOSS_INTERVAL - 1 :: LOSS_INTERVAL] >= config.deadline * length
+    arrives = length.isfinite() & is_due
     errors = functional.binary_cross_entropy_with_logits(
         arrival_logits, arrives.float(), reduction="none"
     )

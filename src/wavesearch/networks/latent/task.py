@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,14 +69,8 @@ class LatentTask(Task[LatentConfig, LatentTaskConfig]):
         config, self._rng = self.config, self.create_rng(step + 1)
         self._indices = self._pool.sample_indices(config.samples, self._rng)
         samples = [self._pool[index] for index in self._indices]
-        batch = Sample(
-            *(
-                torch.from_numpy(np.array([getattr(x, field.name) for x in samples])).to(
-                    self.device
-                )
-                for field in fields(Sample)
-            )
-        )
+        columns = zip(*(vars(sample).values() for sample in samples), strict=True)
+        batch = Sample(*(torch.from_numpy(np.array(x)).to(self.device) for x in columns))
         terms, self._hidden = compute_losses(self.model, batch, config)
         state_loss = self._transitions.compute_loss(
             self.model.state_token, self._transitions.sample_predicate_logits()
