@@ -69,6 +69,8 @@ class PriceModel:
         price = np.empty(grid_map.shape, np.float32)
         for top, left in product(*(range(0, size, _TILE_SIZE) for size in grid_map.shape)):
             tile = CellRectangle(top, left, _TILE_SIZE, _TILE_SIZE).expand(0, grid_map.shape)
+            if grid_map.blocked[tile.region].all():  # such as the sea, or land outside an extract
+                continue
             window = tile.expand(CLEARANCE_CELLS, grid_map.shape)
             with torch.no_grad():
                 prices = self.module(encode_map(grid_map.window(*window), self.planes))
