@@ -5,6 +5,7 @@ import sys
 import baselines
 import benchmarks
 import ladder
+import prices
 import published
 import recipe_keys
 import results
@@ -24,6 +25,7 @@ for module in (
     benchmarks,
     timings,
     walk_graph,
+    prices,
     walkers,
     recipe_keys,
     ladder,
