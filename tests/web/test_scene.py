@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from wavesearch.prices.preference import load_price_model
 
 from wavesearch.errors import QueryTooLargeError
 from wavesearch.evaluation.rules import Failure
 from wavesearch.geometry import CellRectangle
 from wavesearch.maps.grid_map import Map
+from wavesearch.prices.preference import load_price_model
 from wavesearch.search.planner import ExactPlanner
 from wavesearch.search.route import create_path_output
 from wavesearch.web.catalog import choose_default_endpoints
