@@ -81,7 +81,8 @@ def test_output_does_not_depend_on_the_price_plane(planner, routes):
     price = np.random.default_rng(0).uniform(1, 5, grid_map.shape)
     repriced = ws.Map.from_mask(grid_map.blocked, price=price)
     expected = planner.route(grid_map, start, goal).drawing
-    assert np.array_equal(planner.route(repriced, start, goal).drawing, expected)
+    (output,) = planner.plan_batch([Query(repriced, start, goal)])  # `route` rejects this map
+    assert np.array_equal(output.drawing, expected)
 
 
 def test_default_engine_matches_the_full_pass_in_torch(planner, routes):
