@@ -503,6 +503,17 @@ def test_undo_history_survives_a_change_of_map_back_and_a_reload(open_page):
     assert read_length_m(page) == 24
 
 
+def test_navigation_is_not_lost_to_a_delayed_save_of_the_view(open_page):
+    page = open_page(EXACT_SCENE)
+    wait_for_search(page)
+    page.evaluate("""() => {
+      const previousUrl = location.href;
+      location.hash = "planner=exact&start=24_8&goal=24_40";
+      history.replaceState(null, "", previousUrl);
+    }""")
+    expect(page.locator(".outcome")).to_contain_text("32 m")
+
+
 def test_slow_upload_does_not_replace_a_map_that_was_chosen_meanwhile(open_page):
     page = open_page(EXACT_SCENE)
     wait_for_search(page)

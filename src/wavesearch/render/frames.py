@@ -37,7 +37,8 @@ def get_colour_codes(step: Step) -> UInt8Array:
     """Return the [H, W] codes that `FrameRenderer` draws: cell states, cost bands and moves."""
     if step.moves is not None:
         is_wave = (step.pad == CellState.OPEN) | (step.pad == CellState.CLOSED)
-        return step.pad | ((step.moves + 1) * (is_wave & (step.moves != NO_PARENT))) << _MOVE_SHIFT
+        move_codes = (step.moves + 1) * (is_wave & (step.moves != NO_PARENT))
+        return np.asarray(step.pad | move_codes << _MOVE_SHIFT, np.uint8)
     if step.depth is None:
         return step.pad
     indices = palette.get_depth_indices(step.depth)
@@ -116,7 +117,7 @@ class FrameRenderer:
     ) -> Image.Image:
         """Return a frame of the view's colour `codes`, under `title`, `detail` and `verdict`."""
         pixels = self._map_pixels.astype(np.uint8)
-        moves, codes = codes >> _MOVE_SHIFT, codes & _COLOUR_MASK
+        moves, codes = codes >> np.uint8(_MOVE_SHIFT), codes & np.uint8(_COLOUR_MASK)
         if self.has_depth:  # on free cells alone, so that thin walls stay visible
             for code, colour in reversed(_DEPTH_CODES.items()):
                 pixels[_max_pool(codes == code, self._stride) & ~self._blocked] = colour

@@ -9,20 +9,28 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from cachetools import LRUCache
 
+from wavesearch.arrays import UInt8Array
 from wavesearch.errors import InputError
 from wavesearch.geometry import CellRectangle
 from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query, validate_endpoints
 from wavesearch.search.rollout import LoopedPlanner
-from wavesearch.search.route import CellState, State, Step, validate_output
+from wavesearch.search.route import CellState, PlannerOutput, State, Step, validate_output
 from wavesearch.web.scene import Scene, SceneSearch, SearchEvent, SearchRequest
 
 _REDRAWN_NOTE = "Redrawn along the network's moves, with no new search."
+
+
+@runtime_checkable
+class _MoveFollower(Protocol):
+    """A rollout model that can run its BACK and DRAW on given `moves`."""
+
+    def follow_moves(self, query: Query, moves: UInt8Array) -> PlannerOutput: ...
 
 
 class Wave(NamedTuple):
@@ -41,7 +49,8 @@ class Wave(NamedTuple):
         query, notes = validate_endpoints(scene.get_crop(self.rectangle), start, goal)
         if query.start == query.goal or not self.step.pad[query.start]:
             return None
-        assert isinstance(planner, LoopedPlanner)
+        if not (isinstance(planner, LoopedPlanner) and isinstance(planner.model, _MoveFollower)):
+            return None
         assert self.step.moves is not None
         output = replace(
             planner.model.follow_moves(query, self.step.moves), passes=self.step.number

@@ -76,7 +76,10 @@ class LivePage {
       viewer.applyZoom("fit");
       this.#saveState(false);
     });
-    addEventListener("hashchange", withErrorNotice(() => this.restoreUrlState()));
+    addEventListener("hashchange", ({ newURL }) => {
+      history.replaceState(null, "", newURL); // a delayed #saveState may have overwritten it
+      withErrorNotice(() => this.restoreUrlState())();
+    });
     addEventListener("keydown", (event) => {
       const key = event.key.toLowerCase();
       if (!(event.ctrlKey || event.metaKey) || event.altKey || !["z", "y"].includes(key)) return;
