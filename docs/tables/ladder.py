@@ -1,9 +1,10 @@
 """The README's table of the looped networks on identical routes."""
 
 from baselines import CITY_COMPARISONS
-from records import RECORDS, Rows, format_rate
+from records import RECORDS, ROOT, Rows, format_rate, read_records
 
-from wavesearch.comparison.results import Comparison, ComparisonEntry
+from wavesearch.comparison.results import Comparison, ComparisonEntry, PlannerMetadata
+from wavesearch.runs.run import Run
 
 # From most help to least: what each network is given, and what it learns from.
 LADDER = {
@@ -13,7 +14,7 @@ LADDER = {
     ),
     "dense": ("Obstacles; a scratchpad of costs", "A teacher for every pass"),
     "published-256": ("Buildings; a scratchpad of bits", "A teacher for every pass"),
-    # LATENT
+    "latent": ("Obstacles; a scratchpad with no assigned meaning", "Finished routes alone"),
 }
 
 
@@ -40,4 +41,9 @@ def create_tables() -> dict[str, Rows]:
 def _read_entries(comparison_name: str) -> dict[str, ComparisonEntry]:
     """Return a recorded comparison's entries by planner, with `latent` on the same routes."""
     entries = Comparison.read(RECORDS / "baselines" / comparison_name).entries
-    return {entry.name: entry for entry in entries}
+    route_set, run = entries[0].report.set, Run.open(ROOT / "runs/latent")
+    record = read_records("latent/ladder")[route_set.name]
+    assert record.set.fingerprint == route_set.fingerprint, f"{route_set.name} has other routes"
+    assert record.weights_digest == run.weights_digest, "Run `make latent-ladder` on these weights"
+    latent = ComparisonEntry(report=record, about=PlannerMetadata.from_record(record, run))
+    return {entry.name: entry for entry in entries} | {"latent": latent}
