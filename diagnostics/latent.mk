@@ -27,7 +27,7 @@ latent-ablations:
 	for seed in 0 1 2; do for recipe in $(LATENT_ABLATIONS); do \
 	  run=$$recipe-seed$$seed; \
 	  { test -e runs/$$run/config.json || $(BIN)/wavesearch train $$recipe --seed $$seed --threads 1; } && \
-	  $(call score_latent,$$run,$(PORTO_BUILDINGS) --window 64 --n 50 --max-passes 20 --engine torch) || exit; \
+	  $(call score_latent,$$run,$(PORTO_BUILDINGS) --window 128 --n 50 --max-passes 32) || exit; \
 	done; done
 
 latent-arrival:

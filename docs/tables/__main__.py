@@ -5,6 +5,7 @@ import sys
 import baselines
 import benchmarks
 import ladder
+import latent
 import prices
 import published
 import recipe_keys
@@ -21,6 +22,7 @@ from wavesearch.render.tables import format_table, replace_blocks
 blocks = baselines.create_blocks()
 for module in (
     results,
+    latent,
     published,
     benchmarks,
     timings,

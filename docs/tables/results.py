@@ -1,4 +1,4 @@
-"""The tables of the two shipped networks in docs/results.md."""
+"""The tables of the shipped networks in docs/results.md."""
 
 from records import (
     RECORDS,
@@ -46,27 +46,24 @@ FRONTIER_ROWS = {
 
 def create_tables() -> dict[str, Rows]:
     """Return the rows of each table, by the name of its block in the docs."""
-    dense = read_run_records("dense")
-    frontier = read_run_records("frontier") | read_records("price-layers")
-    shared_rows: Rows = []
+    runs = {name: read_run_records(name) for name in ("frontier", "dense", "latent")}
+    frontier = runs["frontier"] | read_records("price-layers")
+    solved_rows: Rows = []
+    secondary_rows: Rows = []
     for title, names in SHARED_ROWS.items():
-        dense_records, frontier_records = (
-            [run[name] for name in names] for run in (dense, frontier)
+        by_run = {run: [records[name] for name in names] for run, records in runs.items()}
+        solved_rows.append(
+            {"Routes": title} | {run: format_rate(pool_rates(x)) for run, x in by_run.items()}
         )
-        has_route = dense_records[0].rule != "no_route"
-        shared_rows.append(
-            {
-                "Routes": title,
-                "dense": format_rate(pool_rates(dense_records)),
-                "Cell rule, %": pool_rates(dense_records, "cell").format_percent()
-                if has_route
-                else None,
-                "frontier": format_rate(pool_rates(frontier_records)),
-                "Costs": f"{_format_cost(dense_records)}, {_format_cost(frontier_records)}"
-                if has_route
-                else None,
-            }
-        )
+        if by_run["dense"][0].rule != "no_route":
+            secondary_rows.append(
+                {"Routes": title}
+                | {f"Cost of {run}": _format_cost(x) for run, x in by_run.items()}
+                | {
+                    f"Cell rule, {run}, %": pool_rates(by_run[run], "cell").format_percent()
+                    for run in ("dense", "latent")
+                }
+            )
     frontier_rows: Rows = [
         {
             "Routes": title,
@@ -76,7 +73,8 @@ def create_tables() -> dict[str, Rows]:
         for title, names in FRONTIER_ROWS.items()
     ]
     return {
-        "results": shared_rows,
+        "results": solved_rows,
+        "secondary-results": secondary_rows,
         "frontier-results": frontier_rows,
         "dense-runs": _create_dense_rows(),
     }

@@ -80,8 +80,7 @@ def test_work_follows_the_area_searched(planner):
     assert outputs[1].marked_region[0].stop < 300
 
 
-def test_without_a_tolerance_the_cpu_backend_equals_the_model_across_tiles(planner, monkeypatch):
-    monkeypatch.setattr(cpu_backend, "TOLERANCE", 0.0)
+def test_cpu_backend_equals_the_model_across_tiles(planner, monkeypatch):
     monkeypatch.setattr(cpu_backend, "TILE_SIZE", 16)
     query, definition = create_wall_query(), ws.load_planner("latent", engine="torch")
     for step, expected in zip(planner.trace(*query), definition.trace(*query), strict=True):
@@ -91,7 +90,7 @@ def test_without_a_tolerance_the_cpu_backend_equals_the_model_across_tiles(plann
             np.testing.assert_allclose(step.hidden_state, expected.hidden_state, atol=1e-2)
 
 
-def test_skipping_within_the_tolerance_gives_the_same_routes(planner):
+def test_cpu_backend_gives_the_routes_of_the_model(planner):
     routes = select_route_set("helsinki-walk", split="val", window=96, n=10)
     queries = [example.query for example in routes]
     expected_routes = ws.load_planner("latent", engine="torch").routes(queries)

@@ -18,6 +18,9 @@ PATH = 3
 CURSOR = 4
 OUTPUT_CHANNELS = 5
 
+# In a rollout, a cell keeps its hidden state unless a channel, whose scale is 1, would change by
+# more. That keeps a faint leak from growing into a wave, and lets a CPU skip settled cells.
+MIN_CHANGE = 0.1
 MARK_THRESHOLD = 1.0  # a cell is marked while its arrival logit exceeds this
 SETTLED_AGE = 4  # MARK_AGE stops here: a better route has had three passes to arrive
 MOVES_PER_PASS = 32  # of the cursor

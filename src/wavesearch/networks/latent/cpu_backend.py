@@ -1,8 +1,8 @@
 """`LatentModel.step` on a CPU, computed only where the hidden state is changing.
 
-A cell is updated only after it or a neighbour has changed by more than TOLERANCE, and the map is
-encoded in tiles as the wave approaches them. Time and memory therefore follow the area searched.
-The arithmetic is the model's own, applied to lists of cells.
+A cell is updated only after it or a neighbour has changed, and the map is encoded in tiles as the
+wave approaches them. Time and memory therefore follow the area searched. The arithmetic is the
+model's own, applied to lists of cells, so the results differ only by rounding.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from wavesearch.networks.latent.config import (
     DRAW,
     MARK_AGE,
     MARK_THRESHOLD,
+    MIN_CHANGE,
     MOVE,
     MOVES_PER_PASS,
     OUTPUT_CHANNELS,
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
 
     from wavesearch.networks.latent.model import LatentModel
 
-TOLERANCE = 0.02  # in any channel; a settled hidden state has a root mean square near 1
 TILE_SIZE = 64  # in cells; at least twice the iterations of a pass
 _MAX_CALL_CELLS = 384  # so that a call's activations stay in the processor's cache
 
@@ -224,7 +224,7 @@ class CpuBackend:
             hidden[first : first + _MAX_CALL_CELLS] = self._update(*inputs)[0]
         for x, (first, stop) in zip(scratchpads, pairwise(bounds), strict=True):
             rows = hidden[first:stop]
-            x.active = _store_changes(x.values, x.slots, x.active, x.offsets, rows, TOLERANCE)
+            x.active = _store_changes(x.values, x.slots, x.active, x.offsets, rows, MIN_CHANGE)
 
     def _allocate_inputs(self, cell_count: int) -> list[Float32Array]:
         """Return empty arguments for `RecurrentCell.update`."""
@@ -295,15 +295,15 @@ def _store_changes(
     cells: Int64Array,
     offsets: Int64Array,
     hidden: Float32Array,
-    tolerance: float,
+    min_change: float,
 ) -> Int64Array:
-    """Store the changes that exceed `tolerance`, and return those cells with their neighbours."""
+    """Store the changes that exceed `min_change`, and return those cells with their neighbours."""
     active, count, one = np.empty(len(cells) * len(offsets), np.int64), 0, np.float32(1)
     for index, cell in enumerate(cells):
         slot, has_changed = abs(slots[cell]), False
         for channel in range(hidden.shape[1]):
             stored = values[slot, np.uint64(OUTPUT_CHANNELS + channel)]
-            has_changed |= abs(hidden[index, channel] - stored) > tolerance
+            has_changed |= abs(hidden[index, channel] - stored) > min_change
         if has_changed:
             _copy_scaled(hidden, index, 0, one, values, slot, OUTPUT_CHANNELS, hidden.shape[1])
             for offset in offsets:

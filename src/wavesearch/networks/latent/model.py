@@ -18,6 +18,7 @@ from wavesearch.networks.latent.config import (
     DRAW,
     MARK_AGE,
     MARK_THRESHOLD,
+    MIN_CHANGE,
     MOVES_PER_PASS,
     OUTPUT_CHANNELS,
     PATH,
@@ -121,7 +122,8 @@ class LatentModel(LoopedModule):
             return written.where(state.view(-1, 1, 1, 1) == active_state, unchanged)
 
         # SEARCH iterates the cell, and reads each cell's outputs from its hidden state.
-        hidden = select(SEARCH, self.iterate(hidden, features, free, config.iterations)[-1], hidden)
+        searched = self.iterate(hidden, features, free, config.iterations, MIN_CHANGE)[-1]
+        hidden = select(SEARCH, searched, hidden)
         outputs = self.read_outputs(hidden.movedim(1, -1), mark_age.movedim(1, -1)).movedim(-1, 1)
         outputs = select(SEARCH, outputs, torch.cat([move, arrival, mark_age], dim=1))
         move, arrival, mark_age = outputs.split(1, dim=1)
@@ -152,12 +154,19 @@ class LatentModel(LoopedModule):
         pixels = torch.cat([1 - planes[:, :1].float(), planes[:, 1:].float()], dim=1)
         return functional.max_pool2d(pixels, self.config.cell_size).split(1, dim=1)
 
-    def iterate(self, hidden: Tensor, features: Tensor, free: Tensor, count: int) -> list[Tensor]:
+    def iterate(
+        self, hidden: Tensor, features: Tensor, free: Tensor, count: int, min_change: float = 0
+    ) -> list[Tensor]:
         """Return the hidden state after each of `count` iterations. Blocked cells stay zero."""
-        hidden, features = (
-            x.contiguous(memory_format=torch.channels_last) for x in (hidden, features)
-        )
-        return [hidden := self.cell(hidden, features) * free for _ in range(count)]
+        features = features.contiguous(memory_format=torch.channels_last)
+        states = [hidden.contiguous(memory_format=torch.channels_last)]
+        for _ in range(count):
+            updated = self.cell(states[-1], features) * free
+            if min_change:
+                change = (updated - states[-1]).abs().amax(dim=1, keepdim=True)
+                updated = updated.where(change > min_change, states[-1])
+            states.append(updated)
+        return states[1:]
 
     def compute_logits(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Map `hidden` [..., channels] to the logits of the moves [..., moves], and of arrival."""
