@@ -109,8 +109,9 @@ _BUILT_IN_SPECS = (
         dataset_item="wavesearch.networks.latent.data:create_dataset_item",
         supports_four_connectivity=True,  # if its [size] says so
         custom_roles=("model",),
-        designed_parts="The mask of blocked cells, a minimum change per iteration, the cursor that follows the moves, the count of "
-        "passes since a cell was marked, and the table to which the state token is fitted",
+        designed_parts="The mask of blocked cells, a minimum change per iteration, the cursor "
+        "that follows the moves, the count of passes since a cell was marked, and the table "
+        "to which the state token is fitted",
     ),
     ModelSpec(
         "one-pass",

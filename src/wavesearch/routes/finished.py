@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def _find_fault(path: Int64Array, query: Query) -> str | None:
         return f"runs from {endpoints[0]} to {endpoints[1]}, not from {start} to {goal}"
     previous = np.concatenate([path[:1], path[:-1]])
     steps, blocked = abs(path - previous), grid_map.blocked
-    faults = {
+    faults: dict[str, Callable[[], Any]] = {
         "leaves the map": lambda: ((path < 0) | (path >= grid_map.shape)).any(axis=1),
         "skips a cell": lambda: steps.max(axis=1) > 1,
         "enters an obstacle": lambda: blocked[*path.T],

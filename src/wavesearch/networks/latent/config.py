@@ -31,15 +31,20 @@ _Width = Annotated[int, Field(ge=1, le=1024)]  # a model is built before its wei
 class LatentConfig(BaseConfig):
     """The `[size]` table of a recipe."""
 
-    cell_size: Literal[1, 2] = Field(2, description="The side of a cell, in map pixels")
-    connectivity: Literal[4, 8] = Field(8, description="The number of moves")
-    channels: _Width = Field(16, description="Channels of a cell's hidden state")
-    hidden: _Width = Field(32, description="The width of the recurrent cell's gated layer")
-    width: _Width = Field(24, description="Channels of the map encoder")
-    depth: int = Field(2, ge=0, le=8, description="Residual convolutions of the map encoder")
-    iterations: int = Field(8, ge=1, le=32, description="Iterations of the cell in one pass")
+    cell_size: Literal[1, 2] = Field(default=2, description="The side of a cell, in map pixels")
+    connectivity: Literal[4, 8] = Field(default=8, description="The number of moves")
+    channels: _Width = Field(default=16, description="Channels of a cell's hidden state")
+    hidden: _Width = Field(default=32, description="The width of the recurrent cell's gated layer")
+    width: _Width = Field(default=24, description="Channels of the map encoder")
+    depth: int = Field(
+        default=2, ge=0, le=8, description="Residual convolutions of the map encoder"
+    )
+    iterations: int = Field(
+        default=8, ge=1, le=32, description="Iterations of the cell in one pass"
+    )
     zero_rest_state: bool = Field(
-        True, description="Whether a cell stays zero until a neighbour's hidden state is not"
+        default=True,
+        description="Whether a cell stays zero until a neighbour's hidden state is not",
     )
 
     @property
@@ -61,39 +66,51 @@ class LatentConfig(BaseConfig):
 class LatentTaskConfig(BaseConfig):
     """The `[task]` table of a recipe."""
 
-    samples: int = Field(8, ge=1, le=4096, description="Searches that a step continues")
+    samples: int = Field(default=8, ge=1, le=4096, description="Searches that a step continues")
     unrolled_iterations: int = Field(
-        16, ge=4, le=1024, description="Iterations per step, through which gradients flow"
+        default=16, ge=4, le=1024, description="Iterations per step, through which gradients flow"
     )
     deadline: float = Field(
-        1.3,
+        default=1.3,
         ge=0,
         le=100,
         description="Iterations per cell of a route's length, after which its move must be right",
     )
     starts: Annotated[int, Field(ge=1, le=4096)] | Literal["all"] = Field(
-        8, description="Routes per crop of a district"
+        default=8, description="Routes per crop of a district"
     )
     price_weight: float = Field(
-        0.25, ge=0, le=1, description="The fraction of the clearance price that those routes count"
+        default=0.25,
+        ge=0,
+        le=1,
+        description="The fraction of the clearance price that those routes count",
     )
-    crop_size: int = Field(32, ge=8, le=512, description="The side of a crop, in map pixels")
+    crop_size: int = Field(
+        default=32, ge=8, le=512, description="The side of a crop, in map pixels"
+    )
     symmetries: bool = Field(
-        True, description="Whether crops of given routes are flipped and turned"
+        default=True, description="Whether crops of given routes are flipped and turned"
     )
-    generated_routes: PositiveInt = Field(1000, description="Routes to take from a maze generator")
+    generated_routes: PositiveInt = Field(
+        default=1000, description="Routes to take from a maze generator"
+    )
     restart_probability: float = Field(
-        0.4, gt=0, le=1, description="The probability per step that a finished search is replaced"
+        default=0.4,
+        gt=0,
+        le=1,
+        description="The probability per step that a finished search is replaced",
     )
     on_time_weight: NonNegativeFloat = Field(
-        0.0, description="The loss weight of a move at exactly its deadline"
+        default=0.0, description="The loss weight of a move at exactly its deadline"
     )
-    arrival_weight: NonNegativeFloat = Field(1.0, description="The loss weight of arrival")
+    arrival_weight: NonNegativeFloat = Field(default=1.0, description="The loss weight of arrival")
     settling_weight: NonNegativeFloat = Field(
-        0.6, description="The loss weight of changes in the hidden state"
+        default=0.6, description="The loss weight of changes in the hidden state"
     )
-    validation_routes: PositiveInt = Field(100, description="Routes in the validation set")
-    validation_window: PositiveInt = Field(128, description="Their window on a district, in metres")
+    validation_routes: PositiveInt = Field(default=100, description="Routes in the validation set")
+    validation_window: PositiveInt = Field(
+        default=128, description="Their window on a district, in metres"
+    )
 
 
 def get_next_state(

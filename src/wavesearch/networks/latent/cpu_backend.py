@@ -194,8 +194,8 @@ class CpuBackend:
         for scratchpad in scratchpads:
             scratchpad.encode_around(scratchpad.active, self._initialize)
         for _ in range(self.config.iterations):
-            for cells, scratchpad in zip(touched, scratchpads, strict=True):
-                cells.append(scratchpad.active)
+            for cell_lists, scratchpad in zip(touched, scratchpads, strict=True):
+                cell_lists.append(scratchpad.active)
             self._iterate([scratchpad for scratchpad in scratchpads if len(scratchpad.active)])
         for scratchpad, cell_lists in zip(scratchpads, touched, strict=True):
             scratchpad.token_count += sum(map(len, cell_lists[1:]))

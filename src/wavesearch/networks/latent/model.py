@@ -63,6 +63,7 @@ class RecurrentCell(nn.Module):
     def __init__(self, config: LatentConfig) -> None:
         super().__init__()
         self.config = config
+        self._feature_sizes = [config.hidden, config.hidden, config.connectivity]
         self.mix = nn.Linear((1 + config.connectivity) * config.channels, 2 * config.hidden, False)
         self.project = nn.Linear(config.hidden, config.channels, bias=False)
 
@@ -72,14 +73,13 @@ class RecurrentCell(nn.Module):
         padded, (rows, columns) = functional.pad(hidden, (0, 0, 1, 1, 1, 1)), hidden.shape[1:3]
         messages = [
             padded.narrow(1, 1 + ROW_STEP[d], rows).narrow(2, 1 + COLUMN_STEP[d], columns) * link
-            for d, link in zip(self.config.directions, links.split(1, dim=-1), strict=True)
+            for d, link in zip(self.config.directions, torch.split(links, 1, dim=-1), strict=True)
         ]
         return self.update(hidden, torch.cat([hidden, *messages], -1), gate, value).movedim(-1, 1)
 
     def split(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the gate, the value, and the weight of the link to each neighbour."""
-        config = self.config
-        gate, value, links = features.split([config.hidden, config.hidden, config.connectivity], -1)
+        gate, value, links = torch.split(features, self._feature_sizes, dim=-1)
         # A link can close completely, since any leak would grow into a wave. It keeps a gradient.
         soft = torch.sigmoid(4 * links + 1.5)
         return gate, value, soft + ((1.25 * soft - 0.25).relu() - soft).detach()
@@ -90,7 +90,7 @@ class RecurrentCell(nn.Module):
         if self.config.zero_rest_state:
             value = value * hidden.square().mean(-1, keepdim=True)
         hidden = hidden + self.project((a + gate + 0.3).relu() * (b + value))
-        return hidden * torch.rsqrt(hidden.square().mean(-1, keepdim=True) + 0.3)
+        return torch.mul(hidden, torch.rsqrt(hidden.square().mean(-1, keepdim=True) + 0.3))
 
 
 class LatentModel(LoopedModule):
@@ -116,7 +116,9 @@ class LatentModel(LoopedModule):
     def step(self, planes: Tensor, scratchpad: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         config, (free, start, goal) = self.config, self.downsample(planes)
         sizes = [1] * OUTPUT_CHANNELS + [config.channels, config.feature_count]
-        move, arrival, mark_age, path, cursor, hidden, features = scratchpad.split(sizes, dim=1)
+        move, arrival, mark_age, path, cursor, hidden, features = torch.split(
+            scratchpad, sizes, dim=1
+        )
 
         def select(active_state: int, written: Tensor, unchanged: Tensor) -> Tensor:
             return written.where(state.view(-1, 1, 1, 1) == active_state, unchanged)
@@ -126,7 +128,7 @@ class LatentModel(LoopedModule):
         hidden = select(SEARCH, searched, hidden)
         outputs = self.read_outputs(hidden.movedim(1, -1), mark_age.movedim(1, -1)).movedim(-1, 1)
         outputs = select(SEARCH, outputs, torch.cat([move, arrival, mark_age], dim=1))
-        move, arrival, mark_age = outputs.split(1, dim=1)
+        move, arrival, mark_age = torch.split(outputs, 1, dim=1)
         # BACK follows the moves, and DRAW widens the line of 2 m cells.
         moved_cursor, visited = self._follow_moves(cursor, move * (1 - goal))
         cursor, path = select(BACK, moved_cursor, cursor), select(BACK, path.maximum(visited), path)
@@ -152,7 +154,7 @@ class LatentModel(LoopedModule):
     def downsample(self, planes: Tensor) -> tuple[Tensor, ...]:
         """Return whether each cell has a free pixel, the start and the goal, as 0 or 1."""
         pixels = torch.cat([1 - planes[:, :1].float(), planes[:, 1:].float()], dim=1)
-        return functional.max_pool2d(pixels, self.config.cell_size).split(1, dim=1)
+        return torch.split(functional.max_pool2d(pixels, self.config.cell_size), 1, dim=1)
 
     def iterate(
         self, hidden: Tensor, features: Tensor, free: Tensor, count: int, min_change: float = 0

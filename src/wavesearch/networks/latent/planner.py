@@ -62,7 +62,7 @@ class LatentRolloutModel[S: LatentScratchpad](RolloutModel[S]):
         return output if cell == goal else replace(output, termination_reason="stalled")
 
 
-class WholeMapScratchpad(LatentScratchpad, ModuleScratchpad):
+class WholeMapScratchpad(LatentScratchpad, ModuleScratchpad):  # type: ignore[override]
     """The model's own scratchpad tensor."""
 
     def __init__(self, backend: Backend, query: Query, config: LatentConfig) -> None:
