@@ -74,8 +74,8 @@ def test_kernel_cache_follows_imported_source_and_recovers_from_truncation(
 
 def test_source_digest_covers_every_import_that_computes():
     graph = grimp.build_graph("wavesearch", exclude_type_checking_imports=True, cache_dir=None)
-    # These report, score or select a device, and compute no cached result.
-    for name in ("errors", "hardware", "jit", "registry", "sources", "streams"):
+    # These report, draw, score or select a device, and compute no cached result.
+    for name in ("errors", "hardware", "jit", "panels", "registry", "sources", "streams"):
         graph.remove_module(f"wavesearch.{name}")
     for name in ("evaluation", "render"):
         for module_name in graph.find_descendants(f"wavesearch.{name}"):

@@ -6,6 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import wavesearch as ws
+from wavesearch.search.paths import compute_path_cost, extract_path
 from wavesearch.networks.frontier import teacher
 from wavesearch.networks.frontier.layout import FrontierSize
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad
@@ -32,6 +33,11 @@ def test_passes_lead_from_start_to_drawing_of_route(network):
         drawing = last if network == "published" else last[int(network == "dense")]
         cell_size = len(blocked) // len(drawing)
         assert drawing[*example.path[[0, -1]].T // cell_size].all()
+        if network == "frontier":  # its teacher weights prices less, so its path can differ
+            path = extract_path(drawing > 0, example.query)
+            assert np.count_nonzero(drawing) == len(path)
+            assert compute_path_cost(path, example.query.grid_map) <= 1.01 * example.cost
+            continue
         assert len(example.path) / cell_size <= np.count_nonzero(drawing) < 4 * len(example.path)
 
 

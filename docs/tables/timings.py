@@ -12,8 +12,23 @@ def create_tables() -> dict[str, Rows]:
         "page-speed": create_page_rows(),
         "commands": create_command_rows(),
         "training-speed": create_training_rows(),
+        "gpu-speed": create_gpu_rows(),
         **create_speed_tables(),
     }
+
+
+def create_gpu_rows() -> Rows:
+    record = read_json(RECORDS / "speed-cuda.json")
+    return [
+        {
+            "Recipe": training["recipe"],
+            "ms a training step": training["ms"],
+            "Run": rollout["run"],
+            "ms a route, batched": rollout["ms"],
+            "Solved": f"{rollout['solved']}/{record['n']}",
+        }
+        for training, rollout in zip(record["training"], record["rollouts"], strict=True)
+    ]
 
 
 def create_speed_tables() -> dict[str, Rows]:

@@ -43,7 +43,7 @@ class ModelSpec:
         if not self.uses_prices:
             raise InputError(
                 f"The planner {name} is not given prices, so it would ignore {feature}. "
-                "Use the planner frontier or exact."
+                "Use the planner frontier or exact. In `route`, that is --planner frontier."
             )
 
     def validate_connectivity(self, connectivity: int, name: str) -> None:

@@ -70,9 +70,9 @@ def test_teacher_travels_with_run_under_trust_rule(wavesearch):
 @pytest.mark.usefixtures("published_recipe")
 def test_edited_teacher_is_not_served_from_cache(wavesearch):
     assert wavesearch("train astar.toml --out astar --minutes 0")[0] == 0
-    fields = create_cpu_task("astar.toml")._data.store.fields
+    fields = create_cpu_task("astar.toml")._store.fields
     Path("mine.py").write_text(ASTAR.read_text().replace("WEIGHT = 0.5", "WEIGHT = 0.1"))
-    assert not torch.equal(create_cpu_task("astar.toml")._data.store.fields, fields)
+    assert not torch.equal(create_cpu_task("astar.toml")._store.fields, fields)
     assert "teacher's file changed" in wavesearch("train astar.toml --out astar")[2]
 
 
