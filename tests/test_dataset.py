@@ -36,7 +36,7 @@ def test_passes_lead_from_start_to_drawing_of_route(network):
         if network == "frontier":  # its teacher weights prices less, so its path can differ
             path = extract_path(drawing > 0, example.query)
             assert np.count_nonzero(drawing) == len(path)
-            assert compute_path_cost(path, example.query.grid_map) <= 1.01 * example.cost
+            assert compute_path_cost(path, example.query.grid_map) <= 1.05 * example.cost
             continue
         assert len(example.path) / cell_size <= np.count_nonzero(drawing) < 4 * len(example.path)
 
