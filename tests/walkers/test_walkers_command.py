@@ -62,7 +62,7 @@ def test_tiny_and_spider_have_documented_sizes():
         ("walkers short.bin", "has 3 bytes, not 14"),
         ("walkers altered", "differs from the weights"),
         ("eval altered", "is a walker"),
-        ("train spider", "walkers/spider"),
+        ("train spyder", "Did you mean 'spider'"),
         ("train walkers/tiny --district helsinki", "no maze type 'helsinki'"),
     ],
 )
