@@ -6,10 +6,10 @@ import torch
 from torch.utils.data import DataLoader
 
 import wavesearch as ws
-from wavesearch.search.paths import compute_path_cost, extract_path
 from wavesearch.networks.frontier import teacher
 from wavesearch.networks.frontier.layout import FrontierSize
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad
+from wavesearch.search.paths import compute_path_cost, extract_path
 from wavesearch.training.recipe import read_recipe
 
 NETWORKS = ["published", "dense", "frontier"]
