@@ -1,4 +1,8 @@
-"""The decorators that compile kernels with numba."""
+"""The decorators that compile kernels with numba.
+
+Every new user waits for the compiler, and a NumPy function such as `np.where` or `max()` adds up
+to a second to a kernel. So a route's kernels use plain loops, and leave such calls to their caller.
+"""
 
 from __future__ import annotations
 

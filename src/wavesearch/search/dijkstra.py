@@ -72,10 +72,20 @@ def _push(buckets: Int64Array, counts: Int64Array, level: int, cost: float, inde
     counts[slot] += 1
 
 
-@compile_kernel
+@compile_inline
+def _is_empty(counts: Int64Array) -> bool:
+    total = 0
+    for slot in range(_BUCKET_COUNT):
+        total += counts[slot]
+    return total == 0
+
+
+@compile_inline
 def _reserve(buckets: Int64Array, counts: Int64Array, extra_count: int) -> Int64Array:
     """Return `buckets`, or a wider copy, with room for `extra_count` more cells in each."""
-    capacity = counts.max() + extra_count
+    capacity = 0
+    for slot in range(_BUCKET_COUNT):
+        capacity = max(capacity, counts[slot] + extra_count)
     if capacity <= buckets.shape[1]:
         return buckets
     wider = np.empty((_BUCKET_COUNT, 2 * capacity), np.int64)
@@ -109,7 +119,9 @@ def dijkstra_kernel(
     """
     width = blocked.shape[1]
     buckets = np.empty((_BUCKET_COUNT, len(seeds) + 256), np.int64)
-    counts = np.zeros(_BUCKET_COUNT, np.int64)
+    counts = np.empty(_BUCKET_COUNT, np.int64)
+    for slot in range(_BUCKET_COUNT):
+        counts[slot] = 0
     min_seed_cost = np.inf
     for seed in seeds:
         node_status[seed[0], seed[1]] = SETTLED
@@ -120,7 +132,7 @@ def dijkstra_kernel(
     for seed in seeds:
         _push(buckets, counts, level, cost[seed[0], seed[1]], seed[0] * width + seed[1])
     last = (limit, blocked.size)  # the greatest (cost, index) to settle
-    while counts.any() and level + 1 <= last[0]:
+    while not _is_empty(counts) and level + 1 <= last[0]:
         level += 1
         slot = level % _BUCKET_COUNT
         buckets = _reserve(buckets, counts, 8 * counts[slot])
