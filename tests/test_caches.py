@@ -11,7 +11,7 @@ import pytest
 import wavesearch
 from wavesearch.errors import InputError
 from wavesearch.files import get_cached_file, write_atomically, write_text
-from wavesearch.sources import compute_source_digest, list_module_sources
+from wavesearch.sources import compute_source_digest, list_module_sources, list_network_sources
 
 KERNEL_SOURCE = """
 from wavesearch.jit import compile_kernel
@@ -96,6 +96,24 @@ def test_source_digest_leaves_out_higher_layers_and_other_networks():
 
     assert list_directory_names("wavesearch.maps") == {"wavesearch", "maps", "osm"}
     assert not {"dense", "cli"} & list_directory_names("wavesearch.networks.published.data")
+
+
+@pytest.mark.parametrize("network", ["frontier", "dense", "latent", "published"])
+def test_network_sources_cover_the_imports_of_model_and_planner_but_not_training(network):
+    graph = grimp.build_graph("wavesearch", cache_dir=None)
+    model, planner = (f"wavesearch.networks.{network}.{name}" for name in ("model", "planner"))
+    expected = {model, planner, *graph.find_modules_directly_imported_by(model)}
+    for name in graph.find_children("wavesearch") - {"wavesearch.networks"}:
+        graph.squash_module(name)
+        graph.remove_module(name)
+    expected |= graph.find_upstream_modules(model) | graph.find_upstream_modules(planner)
+    source_root = Path(wavesearch.__file__).parents[1]
+    names = {
+        ".".join(path.relative_to(source_root).with_suffix("").parts)
+        for path in list_network_sources(model)
+    }
+    assert expected - {"wavesearch.networks", f"wavesearch.networks.{network}"} <= names
+    assert not {f"wavesearch.networks.{network}.task", "wavesearch.maps.load"} & names
 
 
 def test_source_digest_of_missing_module_raises():

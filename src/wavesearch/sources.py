@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from wavesearch.files import compute_digest, compute_file_digest
+from wavesearch.files import compute_digest, compute_file_digest, read_text
 
 _PACKAGE_DIRECTORY = Path(__file__).parent
 _BASE_MODULES = ("arrays.py", "config.py", "files.py", "geometry.py")
 # The packages that cached results depend on. Each imports only those before it.
 _LAYERS = ("maps", "search", "routes", "runs", "training", "networks")
+_IMPORT = re.compile(
+    r"^ *(?:from wavesearch([\w.]*) import (\([^)]*|.*)|import wavesearch([\w.]*))", re.M
+)
 
 
 @cache
@@ -42,3 +46,44 @@ def list_module_sources(module_name: str) -> list[Path]:
     paths += [_PACKAGE_DIRECTORY / name for name in _BASE_MODULES]
     paths += [file for layer in lower_layers for file in (_PACKAGE_DIRECTORY / layer).rglob("*.py")]
     return sorted(paths)
+
+
+@cache
+def compute_network_digest(model_module: str) -> str:
+    """Return a hash of `list_network_sources`, which is the same for any line endings."""
+    return compute_digest([read_text(path) for path in list_network_sources(model_module)])
+
+
+def list_network_sources(model_module: str) -> list[Path]:
+    """Return the files that define the exports of a model in `wavesearch.networks`.
+
+    They are the model's module and its planner, the modules of `networks` that those import, and
+    the model's direct imports from other packages. Editing a loss or a map reader changes none.
+    """
+    model_path = _PACKAGE_DIRECTORY.joinpath(*model_module.split(".")[1:]).with_suffix(".py")
+    planner_paths = _collect_imports(model_path.with_name("planner.py"))
+    return sorted(_collect_imports(model_path) | set(filter(_is_in_networks, planner_paths)))
+
+
+def _is_in_networks(path: Path) -> bool:
+    return path.is_relative_to(_PACKAGE_DIRECTORY / "networks")
+
+
+def _collect_imports(root: Path) -> set[Path]:
+    """Return `root` and the files that it imports, recursively within `networks`."""
+    paths, pending = {root}, [root]
+    while pending:
+        imported_paths = _list_imports(pending.pop()) - paths
+        paths |= imported_paths
+        pending += filter(_is_in_networks, imported_paths)
+    return paths
+
+
+@cache
+def _list_imports(path: Path) -> set[Path]:
+    """A regular expression, since parsing the files would slow down every start."""
+    candidates = []
+    for package, names, module in _IMPORT.findall(read_text(path)):
+        base = _PACKAGE_DIRECTORY.joinpath(*(package or module).split("."))
+        candidates += [base, *(base / name for name in re.findall(r"\w+", names))]
+    return {file for name in candidates if (file := name.with_suffix(".py")).is_file()}

@@ -1,6 +1,8 @@
 """The one loader: from stored weights to a torch module, and to functions of NumPy arrays.
 
 An ONNX export is cached by its weights and its source, so a warm start never imports torch.
+The packaged runs' exports are in `PACKAGED_EXPORTS` under the same keys, so their first start does
+not either. After an edit to a network, its keys differ and those files are no longer found.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from wavesearch.config import BaseConfig
-from wavesearch.files import compute_digest, get_cached_file
+from wavesearch.files import compute_digest, get_cached_file, get_packaged_path
 from wavesearch.hardware import get_core_count, set_torch_threads
 from wavesearch.networks import runtime as runtime_module
 from wavesearch.networks.runtime import (
@@ -30,10 +32,12 @@ from wavesearch.networks.runtime import (
 from wavesearch.runs.custom_code import CustomCode, Role
 from wavesearch.runs.run import CONFIG_FILE, Run
 from wavesearch.search.rollout import LoopedPlanner, RolloutModel
-from wavesearch.sources import compute_source_digest
+from wavesearch.sources import compute_network_digest, compute_source_digest
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+PACKAGED_EXPORTS = get_packaged_path("data/onnx")  # written by `make exports`
 
 
 @dataclass(frozen=True)
@@ -135,11 +139,12 @@ class ModelLoader:
 
         if self.uses_onnx:
             signature = [(example.shape, example.dtype) for example in example_inputs]
-            model_module = self._model_name.partition(":")[0]
-            source = compute_source_digest(runtime_module.__name__, model_module)
+            source = self._compute_source_digest()
             key = compute_digest(name, self.cache_key, signature, dynamic_axes, source)
+            path = PACKAGED_EXPORTS / f"{key}.onnx"
             try:
-                path = get_cached_file("onnx", f"{key}.onnx", export)
+                if not path.is_file():
+                    path = get_cached_file("onnx", path.name, export)
                 return OnnxFunction(path, thread_count or self.runtime.threads or get_core_count())
             except ExportError as error:
                 self._fall_back_to_torch(error)
@@ -167,6 +172,12 @@ class ModelLoader:
         planner = LoopedPlanner(self.weights.name, rollout_model)
         planner.load_module = self.get_model
         return planner
+
+    def _compute_source_digest(self) -> str:
+        model_module = self._model_name.partition(":")[0]
+        if model_module.startswith(f"{__package__}.") and not self.custom_model:
+            return compute_network_digest(model_module)
+        return compute_source_digest(runtime_module.__name__, model_module)
 
     def _fall_back_to_torch(self, error: ExportError) -> None:
         if self.runtime.engine == "onnx":

@@ -101,6 +101,7 @@ def export_function(
 ) -> None:
     """Write `function`, which uses the weights of `model`, to the ONNX file `path`."""
     import torch
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     class ExportedFunction(torch.nn.Module):
         def __init__(self) -> None:
@@ -129,18 +130,15 @@ def export_function(
             warnings.catch_warnings(action="ignore"),
             contextlib.redirect_stderr(io.StringIO()),
         ):
-            torch.onnx.export(
-                ExportedFunction().eval(),
-                (tensors,),
-                path,
-                dynamic_shapes=(shapes,),
-                external_data=False,
-                verbose=False,
+            program: Any = torch.onnx.export(
+                ExportedFunction().eval(), (tensors,), dynamic_shapes=(shapes,), verbose=False
             )
     except torch.onnx.OnnxExporterError as error:
         raise ExportError("does not export to ONNX") from error
     finally:
         logger.setLevel(previous_level)
+    ClearMetadataAndDocStringPass()(program.model)  # it holds stack traces, with absolute paths
+    program.save(path, external_data=False)
 
 
 @cache
