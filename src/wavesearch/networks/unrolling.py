@@ -10,17 +10,29 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import batched
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wavesearch.arrays import FULL_REGION, Float32Array, Mask, Region
 from wavesearch.networks.backends import Backend
-from wavesearch.search.rollout import PassOutputs, RolloutModel
+from wavesearch.search.rollout import PassOutputs, RolloutModel, Scratchpad
 from wavesearch.search.route import STATES, State, Step
 
 _STATE_BY_INDEX = dict(enumerate(STATES))
+
+
+class BackendScratchpad(Scratchpad, Protocol):
+    """What ModuleRolloutModel needs of a scratchpad. ModuleScratchpad documents the members."""
+
+    shape: tuple[int, int]
+    planes: Any
+    values: Any
+
+    def record_pass(self, state: State, values: Any, summary: Float32Array) -> None: ...
+
+    def compute_probabilities(self) -> dict[str, Float32Array]: ...
 
 
 class ModuleScratchpad(ABC):
@@ -68,7 +80,7 @@ class ModuleScratchpad(ABC):
         return self.to_pixels(self._backend.decode(self.values))
 
 
-class ModuleRolloutModel[S: ModuleScratchpad](RolloutModel[S]):
+class ModuleRolloutModel[S: BackendScratchpad](RolloutModel[S]):
     """A network's subclass adds `create_scratchpad` and `create_teacher_overrides`."""
 
     def __init__(self, backend: Backend) -> None:

@@ -21,6 +21,7 @@ from wavesearch.arrays import (
     allocate_lazy_zeros,
 )
 from wavesearch.geometry import CellRectangle
+from wavesearch.search.hidden_state import HiddenState
 from wavesearch.search.paths import (
     compute_path_cost,
     compute_path_length,
@@ -163,16 +164,13 @@ class Step:
     probabilities: dict[str, Float32Array] | None = field(default=None, repr=False)
     state_logits: Float32Array | None = field(default=None, repr=False)
     moves: UInt8Array | None = field(default=None, repr=False)  # towards the goal; 8 where none
-    cell_hidden_state: Float32Array | None = field(default=None, repr=False)  # one value per cell
+    compact_hidden_state: HiddenState | None = field(default=None, repr=False)
 
     @cached_property
     def hidden_state(self) -> Float32Array | None:
-        """`cell_hidden_state` in map pixels, [channels, H, W]."""
-        if (cells := self.cell_hidden_state) is None:
-            return None
-        height, width = self.pad.shape
-        size = -(-max(height, width) // max(cells.shape[1:]))
-        return cells.repeat(size, axis=1).repeat(size, axis=2)[:, :height, :width]
+        """`compact_hidden_state` in map pixels, [channels, H, W]."""
+        compact = self.compact_hidden_state
+        return compact.to_pixels(range(compact.channel_count)) if compact else None
 
 
 def create_path_output(path: Int64Array, shape: tuple[int, int]) -> PlannerOutput:

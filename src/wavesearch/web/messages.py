@@ -10,7 +10,6 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -153,11 +152,9 @@ def iterate_channel_messages(
         elif isinstance(event, Step):
             if not 0 <= channel_index < _count_channels(event):
                 raise InputError(f"This planner has no hidden channel {channel_index}.")
-            assert event.cell_hidden_state is not None
-            # One channel: `hidden_state` would upsample all of them.
-            step = replace(event, cell_hidden_state=event.cell_hidden_state[[channel_index]])
-            assert step.hidden_state is not None
-            levels = np.rint(step.hidden_state[0] / _HIDDEN_STEP).clip(-127, 127)
+            assert event.compact_hidden_state is not None
+            (values,) = event.compact_hidden_state.to_pixels([channel_index])
+            levels = np.rint(values / _HIDDEN_STEP).clip(-127, 127)
             codes = levels.astype(np.int8) * ~crops[-1].blocked
             yield {
                 "rollout_index": len(crops) - 1,
@@ -197,7 +194,7 @@ def _create_begin_message(scene: Scene, planner: Planner, query: Query, step: St
 
 
 def _count_channels(step: Step) -> int:
-    return 0 if step.cell_hidden_state is None else len(step.cell_hidden_state)
+    return step.compact_hidden_state.channel_count if step.compact_hidden_state else 0
 
 
 def _get_scratchpad_type(planner: Planner, step: Step) -> str | None:

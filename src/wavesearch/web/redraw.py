@@ -85,7 +85,7 @@ class WaveCache:
                 rectangle = search.scene.locate_crop(event.grid_map)
             elif isinstance(event, Step):
                 if event.moves is not None and event.state != State.SEARCH:
-                    step = replace(event, cell_hidden_state=None, route=None)
+                    step = replace(event, compact_hidden_state=None, route=None)
                     waves.setdefault(rectangle, Wave(rectangle, step))
             elif (wave := waves.get(search.scene.locate_crop(event.query.grid_map))) and (
                 wave.step.pad.size <= self._waves.maxsize

@@ -8,17 +8,16 @@ model's own, applied to lists of cells, so the results differ only by rounding.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, islice, pairwise, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wavesearch.arrays import Float32Array, Int32Array, Int64Array, Mask, allocate_lazy_zeros
-from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.arrays import Cell, Float32Array, Int32Array, Int64Array, allocate_lazy_zeros
+from wavesearch.jit import compile_kernel
 from wavesearch.networks.latent.config import (
     ARRIVAL,
     BACK,
-    CURSOR,
     DRAW,
     MARK_AGE,
     MARK_THRESHOLD,
@@ -32,7 +31,7 @@ from wavesearch.networks.latent.config import (
     SETTLED_AGE,
     LatentConfig,
 )
-from wavesearch.networks.latent.scratchpad import LatentScratchpad, create_planes
+from wavesearch.networks.latent.scratchpad import LatentScratchpad, create_planes, iterate_cursor
 from wavesearch.networks.runtime import ArrayFunction
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP
 from wavesearch.search.query import Query
@@ -49,95 +48,115 @@ type FunctionLoader = Callable[..., ArrayFunction]  # `ModelLoader.load_function
 
 
 class SparseScratchpad(LatentScratchpad):
-    """Each encoded free cell has a row of `values`, with the model's scratchpad channels.
+    """Each encoded free cell has a row in `outputs`, `hidden` and `features`.
 
-    A cell is an index into the map with a border of one cell. `slots` holds its row, or else 0.
+    `slots` is the map with a border of one cell, flattened, and holds each cell's row, or else 0.
+    `active` and `young` are indices into it.
     """
 
     def __init__(self, query: Query, config: LatentConfig) -> None:
         super().__init__(query, config)
         self.query, self.stride = query, self.columns + 2
-        self.start, self.goal = (
-            (row // config.cell_size + 1) * self.stride + column // config.cell_size + 1
-            for row, column in (query.start, query.goal)
-        )
         steps = [ROW_STEP[d] * self.stride + COLUMN_STEP[d] for d in config.directions]
-        self.offsets = np.array([0, *steps])  # indexed by MOVE
+        self.offsets = np.array([0, *steps])  # of a cell itself, and of its neighbours
         self.slots = allocate_lazy_zeros(((self.rows + 2) * self.stride,), np.int32)
-        self.values = np.zeros(
-            (1, OUTPUT_CHANNELS + config.channels + config.feature_count), np.float32
+        self._slot_grid = self.slots.reshape(-1, self.stride)[1:-1, 1:-1]
+        self.outputs, self.hidden, self.features = (
+            np.zeros((1, width), np.float32)
+            for width in (PATH, config.channels, config.feature_count)
         )
-        self.slot_count = 1
-        self.encoded_tiles: set[tuple[int, int]] = set()
-        self.active = self.goal + self.offsets  # the cells of the next iteration
-        self.young = np.array([self.goal])  # the cells whose MARK_AGE is still rising
-        self.cursor, self.path = self.start, set[int]()
+        self._slot_count = 1
+        self._encoded_tiles: set[int] = set()  # by their top × `stride` + their left
+        self.cell_region = slice(self.rows, 0), slice(self.columns, 0)  # it grows with each tile
+        goal_index = (self.goal[0] + 1) * self.stride + self.goal[1] + 1
+        self.active = goal_index + self.offsets  # the cells of the next iteration
+        self.young = np.array([goal_index])  # the cells whose MARK_AGE is still rising
+        self.cursor, self.path = self.start, set[Cell]()
 
-    def read(self) -> Float32Array:
-        slots = self.slots.reshape(-1, self.stride)[1:-1, 1:-1][self.cell_region]
-        planes = self.values[:, : OUTPUT_CHANNELS + self.config.channels][slots].transpose(2, 0, 1)
-        origin = [axis.start + 1 for axis in self.cell_region]
-        for channel, cells in (PATH, self.path), (CURSOR, [self.cursor]):
-            indices = np.transpose(np.divmod(np.fromiter(cells, int), self.stride)) - origin
-            planes[channel, *indices[((indices >= 0) & (indices < slots.shape)).all(axis=1)].T] = 1
-        return planes
+    def read_output(self, channel: int) -> Float32Array:
+        slots = self._slot_grid[self.cell_region]
+        if channel < PATH:
+            return self.outputs[:, channel][slots]
+        cells = np.array([*self.path] if channel == PATH else [self.cursor], int).reshape(-1, 2)
+        cells -= [axis.start for axis in self.cell_region]
+        plane = np.zeros(slots.shape, np.float32)
+        plane[*cells[((cells >= 0) & (cells < slots.shape)).all(axis=1)].T] = 1
+        return plane
+
+    def copy_hidden_state(self) -> tuple[Float32Array, Int32Array]:
+        return self.hidden[: self._slot_count].copy(), self._slot_grid[self.cell_region].copy()
 
     def encode_around(self, cells: Int64Array, initialize: ArrayFunction) -> None:
         """Encode each tile that a wave at `cells` can reach within a pass."""
-        reach, radius = np.array([[-1], [1]]) * self.config.iterations, self.config.encoder_radius
-        tile_rows, tile_columns = (
+        reach = np.array([[-1], [1]]) * self.config.iterations
+        tops, lefts = (
             (indices - 1 + reach).clip(0, size - 1) // TILE_SIZE * TILE_SIZE
             for indices, size in zip(
                 np.divmod(cells, self.stride), (self.rows, self.columns), strict=True
             )
         )
-        origins = np.unique(tile_rows[:, None] * self.stride + tile_columns).tolist()
-        for top, left in sorted({divmod(x, self.stride) for x in origins} - self.encoded_tiles):
-            self.encoded_tiles.add((top, left))
-            tile = np.s_[top : top + TILE_SIZE, left : left + TILE_SIZE]
-            rows, columns = (slice(max(x.start - radius, 0), x.stop + radius) for x in tile)
-            planes = create_planes(self.query, self.config.cell_size, (rows, columns))
-            values, free = (
-                x[0, top - rows.start :, left - columns.start :][:TILE_SIZE, :TILE_SIZE]
-                for x in initialize(planes[None])
-            )
-            self._append_rows(values, free > 0, tile)
-            corners = np.array(list(self.encoded_tiles))
-            rows, columns = map(
-                slice, corners.min(0).tolist(), (corners.max(0) + TILE_SIZE).tolist()
-            )
-            self.cell_region = rows, columns
+        origins = set(np.unique(tops[:, None] * self.stride + lefts).tolist())
+        for origin in sorted(origins - self._encoded_tiles):
+            top, left = divmod(origin, self.stride)
+            self._encode_tile(top, left, initialize)
+        self._encoded_tiles |= origins
 
     def follow_moves(self) -> None:
         """The model's BACK pass."""
-        for _ in range(MOVES_PER_PASS):
-            self.path.add(self.cursor)
-            move = int(self.values[self.slots[self.cursor], MOVE]) * (self.cursor != self.goal)
-            row, column = divmod(target := self.cursor + int(self.offsets[move]), self.stride)
-            if 0 < row <= self.rows and 0 < column <= self.columns:
-                self.cursor = target
-        self.path.add(self.cursor)
+
+        def get_direction(cell: Cell) -> int:
+            return int(self.directions[int(self.outputs[self._slot_grid[cell], MOVE])])
+
+        cursor_cells = iterate_cursor(get_direction, self.cursor, self.goal, self._slot_grid.shape)
+        visited = list(islice(cursor_cells, 1 + MOVES_PER_PASS))
+        self.cursor = visited[-1]
+        self.path.update(visited)
 
     def widen_path(self) -> None:
         """The model's DRAW pass."""
         if self.config.cell_size > 1:
-            steps = [down * self.stride + right for down, right in product((-1, 0, 1), repeat=2)]
-            self.path = {cell + step for cell in self.path for step in steps}
+            steps = list(product((-1, 0, 1), repeat=2))
+            self.path = {(y + down, x + right) for y, x in self.path for down, right in steps}
 
     def compute_predicates(self) -> list[bool]:
-        arrival, mark_age = self.values[self.slots[self.start], [ARRIVAL, MARK_AGE]]
+        arrival, mark_age = self.outputs[self._slot_grid[self.start], [ARRIVAL, MARK_AGE]]
         is_settled = mark_age >= SETTLED_AGE and arrival > MARK_THRESHOLD
         return [is_settled, mark_age > 0, len(self.young) > 0, self.cursor == self.goal]
 
-    def _append_rows(self, values: Float32Array, is_free: Mask, tile: Any) -> None:
-        first, self.slot_count = self.slot_count, self.slot_count + int(is_free.sum())
-        if self.slot_count > len(self.values):
-            grown = allocate_lazy_zeros((2 * self.slot_count, self.values.shape[1]), np.float32)
-            grown[:first], self.values = self.values[:first], grown
-        self.values[first : self.slot_count] = values[is_free]
-        self.values[first : self.slot_count, CURSOR] = 0
-        slots = self.slots.reshape(-1, self.stride)[1:-1, 1:-1]
-        slots[tile][is_free] = np.arange(first, self.slot_count)
+    def _encode_tile(self, top: int, left: int, initialize: ArrayFunction) -> None:
+        tile = np.s_[top : top + TILE_SIZE, left : left + TILE_SIZE]
+        radius = self.config.encoder_radius
+        rows, columns = (slice(max(x.start - radius, 0), x.stop + radius) for x in tile)
+        planes = create_planes(self.query, self.config.cell_size, (rows, columns))
+        *parts, (free,) = initialize(planes[None])
+        inner = np.s_[top - rows.start :, left - columns.start :]
+        is_free = free[inner][:TILE_SIZE, :TILE_SIZE] > 0
+        indices = np.arange(free.size).reshape(free.shape)[inner][:TILE_SIZE, :TILE_SIZE][is_free]
+        first = self._allocate_slots(len(indices))
+        for part, table in zip(parts, (self.outputs, self.hidden, self.features), strict=True):
+            target = table[first : self._slot_count]
+            part.reshape(free.size, -1).take(indices, axis=0, out=target, mode="clip")
+        self._slot_grid[tile][is_free] = np.arange(first, self._slot_count)
+        rows, columns = (
+            slice(min(old.start, new.start), max(old.stop, new.stop))
+            for old, new in zip(self.cell_region, tile, strict=True)
+        )
+        self.cell_region = rows, columns
+
+    def _allocate_slots(self, count: int) -> int:
+        """Append `count` rows to the three tables, and return the index of the first."""
+        first, self._slot_count = self._slot_count, self._slot_count + count
+        if self._slot_count > len(self.hidden):
+            capacity = min(4 * self._slot_count, self.rows * self.columns + 1)
+
+            def grow(table: Float32Array) -> Float32Array:
+                grown = allocate_lazy_zeros((capacity, table.shape[1]), np.float32)
+                grown[:first] = table[:first]
+                return grown
+
+            tables = self.outputs, self.hidden, self.features
+            self.outputs, self.hidden, self.features = map(grow, tables)
+        return first
 
 
 class CpuBackend:
@@ -189,7 +208,6 @@ class CpuBackend:
         return self._predict_state(states, predicates)[0]  # type: ignore[no-any-return]
 
     def _search(self, scratchpads: Sequence[SparseScratchpad]) -> None:
-        channels = self.config.channels
         touched = [[scratchpad.young] for scratchpad in scratchpads]
         for scratchpad in scratchpads:
             scratchpad.encode_around(scratchpad.active, self._initialize)
@@ -201,14 +219,17 @@ class CpuBackend:
             scratchpad.token_count += sum(map(len, cell_lists[1:]))
             cells = np.sort(np.concatenate(cell_lists))
             cells = cells[np.diff(cells, prepend=-1) > 0]
-            values, slots = scratchpad.values, scratchpad.slots[cells]
-            hidden = values[slots, OUTPUT_CHANNELS : OUTPUT_CHANNELS + channels]
-            old_age = values[slots, MARK_AGE, None]
-            outputs = self._read_outputs(hidden, old_age)[0] if len(cells) else hidden[:, :PATH]
-            values[slots, :PATH] = outputs
+            slots = scratchpad.slots[cells]
+            hidden, old_age = scratchpad.hidden.take(slots, 0), scratchpad.outputs[slots, MARK_AGE]
+            outputs = (
+                self._read_outputs(hidden, old_age[:, None])[0]
+                if len(cells)
+                else scratchpad.outputs[:0]
+            )
+            scratchpad.outputs[slots] = outputs
             age = outputs[:, MARK_AGE]
             scratchpad.young = cells[(age > 0) & (age < SETTLED_AGE)]
-            scratchpad.record_progress(bool((age > old_age[:, 0]).any()))
+            scratchpad.record_progress(bool((age > old_age).any()))
 
     def _iterate(self, scratchpads: Sequence[SparseScratchpad]) -> None:
         """Run one iteration on the active cells of `scratchpads`."""
@@ -220,11 +241,15 @@ class CpuBackend:
             for x, start in zip(scratchpads, bounds, strict=False):
                 cells = x.active[max(first - start, 0) : max(first + _MAX_CALL_CELLS - start, 0)]
                 if len(cells):
-                    _gather(x.values, x.slots, cells, x.offsets, max(start - first, 0), *inputs)
+                    row = max(start - first, 0)
+                    _gather(x.hidden, x.features, x.slots, cells, x.offsets, row, *inputs)
             hidden[first : first + _MAX_CALL_CELLS] = self._update(*inputs)[0]
         for x, (first, stop) in zip(scratchpads, pairwise(bounds), strict=True):
-            rows = hidden[first:stop]
-            x.active = _store_changes(x.values, x.slots, x.active, x.offsets, rows, MIN_CHANGE)
+            active = np.empty(len(x.active) * len(x.offsets), np.int64)
+            count = _store_changes(
+                x.hidden, x.slots, x.active, x.offsets, hidden[first:stop], active
+            )
+            x.active = active[:count]
 
     def _allocate_inputs(self, cell_count: int) -> list[Float32Array]:
         """Return empty arguments for `RecurrentCell.update`."""
@@ -234,18 +259,20 @@ class CpuBackend:
         return [np.empty((cell_count, width), np.float32) for width in widths]
 
 
-def _initialize_rows(model: LatentModel, planes: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the first scratchpad with channels last and its links computed, and the free cells."""
+def _initialize_rows(model: LatentModel, planes: Tensor) -> tuple[Tensor, ...]:
+    """Return the first outputs, hidden state and features, channels last, and the free cells."""
     import torch
 
     values, count = model.initialize(planes).movedim(1, -1), model.config.feature_count
-    parts = [values[..., :-count], *model.cell.split(values[..., -count:])]
-    return torch.cat(parts, dim=-1), model.downsample(planes)[0][:, 0]
+    features = torch.cat(model.cell.split(values[..., -count:]), dim=-1)
+    hidden, free = values[..., OUTPUT_CHANNELS:-count], model.downsample(planes)[0][:, 0]
+    return values[..., :PATH], hidden, features, free
 
 
 @compile_kernel
 def _gather(
-    values: Float32Array,
+    hidden_table: Float32Array,
+    features: Float32Array,
     slots: Int32Array,
     cells: Int64Array,
     offsets: Int64Array,
@@ -256,60 +283,48 @@ def _gather(
     value: Float32Array,
 ) -> None:
     """Write the arguments of `RecurrentCell.update` for `cells`, from `first_row` on."""
-    channels, width, one = hidden.shape[1], gate.shape[1], np.float32(1)
-    gate_channel = OUTPUT_CHANNELS + channels
+    # Slices would count references, and signed indices would prevent vector instructions.
+    channels, width = np.uint64(hidden.shape[1]), np.uint64(gate.shape[1])
     for index in range(len(cells)):
-        row, slot = first_row + index, slots[cells[index]]
-        _copy_scaled(values, slot, OUTPUT_CHANNELS, one, hidden, row, 0, channels)
-        _copy_scaled(values, slot, gate_channel, one, gate, row, 0, width)
-        _copy_scaled(values, slot, gate_channel + width, one, value, row, 0, width)
+        row, slot = np.uint64(first_row + index), np.uint64(slots[cells[index]])
+        for column in range(channels):
+            hidden[row, column] = hidden_table[slot, column]
+        for column in range(width):
+            gate[row, column] = features[slot, column]
+            value[row, column] = features[slot, width + column]
         for k in range(len(offsets)):
-            link = values[slot, gate_channel + 2 * width + k - 1] if k else one
-            other = slots[cells[index] + offsets[k]]
-            _copy_scaled(
-                values, other, OUTPUT_CHANNELS, link, neighbourhood, row, k * channels, channels
-            )
-
-
-@compile_inline
-def _copy_scaled(
-    source: Float32Array,
-    row: int,
-    column: int,
-    scale: np.float32,
-    target: Float32Array,
-    target_row: int,
-    target_column: int,
-    count: int,
-) -> None:
-    """Slices would count references, and signed indices would prevent vector instructions."""
-    for index in range(count):
-        element = source[row, np.uint64(column + index)]
-        target[target_row, np.uint64(target_column + index)] = scale * element
+            link = features[slot, 2 * gate.shape[1] + k - 1] if k else np.float32(1)
+            other, first = np.uint64(slots[cells[index] + offsets[k]]), np.uint64(k) * channels
+            for column in range(channels):
+                neighbourhood[row, first + column] = link * hidden_table[other, column]
 
 
 @compile_kernel
 def _store_changes(
-    values: Float32Array,
+    hidden_table: Float32Array,
     slots: Int32Array,
     cells: Int64Array,
     offsets: Int64Array,
     hidden: Float32Array,
-    min_change: float,
-) -> Int64Array:
-    """Store the changes that exceed `min_change`, and return those cells with their neighbours."""
-    active, count, one = np.empty(len(cells) * len(offsets), np.int64), 0, np.float32(1)
-    for index, cell in enumerate(cells):
-        slot, has_changed = abs(slots[cell]), False
+    active: Int64Array,
+) -> int:
+    """Store the rows of `hidden` that differ by more than MIN_CHANGE.
+
+    Write those cells and their neighbours to `active`, and return how many they are.
+    """
+    count = 0
+    for index in range(len(cells)):
+        cell = cells[index]
+        slot, has_changed = np.uint64(abs(slots[cell])), False
         for channel in range(hidden.shape[1]):
-            stored = values[slot, np.uint64(OUTPUT_CHANNELS + channel)]
-            has_changed |= abs(hidden[index, channel] - stored) > min_change
+            has_changed |= abs(hidden[index, channel] - hidden_table[slot, channel]) > MIN_CHANGE
         if has_changed:
-            _copy_scaled(hidden, index, 0, one, values, slot, OUTPUT_CHANNELS, hidden.shape[1])
+            for channel in range(hidden.shape[1]):
+                hidden_table[slot, channel] = hidden[index, channel]
             for offset in offsets:
                 if slots[cell + offset] > 0:  # a negative slot flags a cell that is already listed
                     slots[cell + offset] *= -1
                     active[count], count = cell + offset, count + 1
-    for cell in active[:count]:
-        slots[cell] *= -1
-    return active[:count].copy()
+    for index in range(count):
+        slots[active[index]] *= -1
+    return count

@@ -8,21 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wavesearch.arrays import Float32Array, Region, UInt8Array
+from wavesearch.arrays import Cell, Float32Array, Int32Array, Region, UInt8Array
 from wavesearch.errors import InputError, QueryTooLargeError
 from wavesearch.hardware import get_core_count
 from wavesearch.networks.backends import Backend, TorchBackend, load_backend
-from wavesearch.networks.latent.config import LatentConfig
+from wavesearch.networks.latent.config import OUTPUT_CHANNELS, LatentConfig
 from wavesearch.networks.latent.cpu_backend import CpuBackend, SparseScratchpad
-from wavesearch.networks.latent.scratchpad import LatentScratchpad, create_planes
+from wavesearch.networks.latent.scratchpad import (
+    LatentScratchpad,
+    create_planes,
+    iterate_cursor,
+    to_cell,
+)
 from wavesearch.networks.loading import ModelLoader, Weights
 from wavesearch.networks.runtime import Runtime, wrap_torch_module
-from wavesearch.networks.unrolling import ModuleRolloutModel, ModuleScratchpad
+from wavesearch.networks.unrolling import ModuleRolloutModel
 from wavesearch.registry import get_model_spec
 from wavesearch.routes.benchmarks import MAZE_UNIQUE
 from wavesearch.runs.run import Run
 from wavesearch.search.cells import draw_coarse_path, upsample_mask
-from wavesearch.search.dijkstra import COLUMN_STEP, NO_PARENT, ROW_STEP
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import LoopedPlanner, RolloutModel, RolloutOverrides
 from wavesearch.search.route import STATES, PlannerOutput, State, create_path_output
@@ -49,34 +53,39 @@ class LatentRolloutModel[S: LatentScratchpad](RolloutModel[S]):
     def follow_moves(self, query: Query, moves: UInt8Array) -> PlannerOutput:
         """Return what BACK and DRAW make of `Step.moves` from another start, with no search."""
         size, shape = self.cell_size, query.grid_map.shape
-        cell, goal = ((row // size * size, column // size * size) for row, column in query[1:])
-        path = dict.fromkeys([cell])
-        while cell != goal and (move := moves[cell]) != NO_PARENT:
-            cell = cell[0] + size * ROW_STEP[move], cell[1] + size * COLUMN_STEP[move]
-            if cell in path or not (0 <= cell[0] < shape[0] and 0 <= cell[1] < shape[1]):
+        start, goal = (to_cell(pixel, size) for pixel in query[1:])
+        cell_moves = moves[::size, ::size]
+        path: dict[Cell, None] = {}
+        for cell in iterate_cursor(cell_moves.item, start, goal, cell_moves.shape):
+            if cell in path:
                 break
             path[cell] = None
-        output = create_path_output(pixels := np.array(list(path)), shape)
+        output = create_path_output(pixels := size * np.array(list(path)), shape)
         if size > 1:
             output = PlannerOutput(upsample_mask(draw_coarse_path(pixels, shape), shape), "done")
-        return output if cell == goal else replace(output, termination_reason="stalled")
+        return output if goal in path else replace(output, termination_reason="stalled")
 
 
-class WholeMapScratchpad(LatentScratchpad, ModuleScratchpad):  # type: ignore[override]
-    """The model's own scratchpad tensor."""
+class WholeMapScratchpad(LatentScratchpad):
+    """The model's own scratchpad tensor, in the form that `backend` gives it."""
 
     def __init__(self, backend: Backend, query: Query, config: LatentConfig) -> None:
-        LatentScratchpad.__init__(self, query, config)
-        planes = create_planes(query, config.cell_size)
-        cell_updates = self.rows * self.columns * config.iterations
-        ModuleScratchpad.__init__(self, backend, planes, self.max_passes, cell_updates)
-        self._progress = 0.0
+        super().__init__(query, config)
+        self._backend, self._progress = backend, 0.0
+        self.shape = self.rows * config.cell_size, self.columns * config.cell_size
+        self.planes, self.values = backend.initialize(create_planes(query, config.cell_size))
 
-    def read(self) -> Float32Array:
-        return ModuleScratchpad.read(self)
+    def read_output(self, channel: int) -> Float32Array:
+        return self._backend.to_numpy(self.values[channel])
+
+    def copy_hidden_state(self) -> tuple[Float32Array, Int32Array]:
+        planes = self._backend.to_numpy(self.values[OUTPUT_CHANNELS:][: self.config.channels])
+        slots = np.arange(planes[0].size, dtype=np.int32).reshape(planes[0].shape)
+        return planes.reshape(len(planes), -1).copy().T, slots
 
     def record_pass(self, state: State, values: Any, summary: Float32Array) -> None:
-        super().record_pass(state, values, summary)
+        self.values = values
+        self.token_count += self.rows * self.columns * self.config.iterations
         self.record_progress(summary[0] > self._progress)
         self._progress = summary[0]
 
@@ -126,9 +135,14 @@ class SparseRolloutModel(LatentRolloutModel[SparseScratchpad]):
         return [STATES[index] for index in logits.argmax(axis=1)]
 
 
+def _can_skip_cells(config: LatentConfig, device: str, is_custom: bool) -> bool:
+    """Only the built-in cell is known to read just its neighbours, and to rest at zero."""
+    return config.zero_rest_state and device == "cpu" and not is_custom
+
+
 def wrap_model(model: LatentModel, device: str, is_custom: bool) -> LatentRolloutModel[Any]:
     """Return `model`, which is on `device`, as a rollout model in eager torch."""
-    if is_custom or device != "cpu" or not model.config.zero_rest_state:
+    if not _can_skip_cells(model.config, device, is_custom):
         return WholeMapRolloutModel(TorchBackend(model, device), model.config)
 
     def load_function(_name: str, select: Any, *_examples: Any, **_options: Any) -> Any:
@@ -142,9 +156,9 @@ def load_planner(run: Run | Weights, runtime: Runtime) -> LoopedPlanner[Any]:
     config = Weights.from_source(run).parse_config(LatentConfig)
     loader = ModelLoader(run, runtime, f"{__package__}.model:LatentModel", config)
     model: LatentRolloutModel[Any]
-    # Only the built-in cell is known to read just its neighbours, and to rest at zero.
-    can_skip = config.zero_rest_state and not loader.custom_model
-    if can_skip and runtime.device == "cpu" and runtime.engine != "torch":
+    if runtime.engine != "torch" and _can_skip_cells(
+        config, runtime.device, bool(loader.custom_model)
+    ):
         model = SparseRolloutModel(CpuBackend(loader.load_function, config))
         if loader.uses_onnx:  # a call is too small to share, so each thread takes its own routes
             model.worker_count = runtime.threads or get_core_count()
