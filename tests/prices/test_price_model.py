@@ -1,19 +1,27 @@
 """The shipped model, the loss and the scores."""
 
 import math
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 import wavesearch as ws
 from wavesearch.maps.layers import add_extra_price
+from wavesearch.maps.metadata import get_class_names
 from wavesearch.prices import preference
+from wavesearch.prices.inference import read_price_weights
+from wavesearch.prices.inputs import PriceNetworkConfig, encode_map
 from wavesearch.prices.loss import compute_margin_loss
+from wavesearch.prices.model import PriceNetwork
 from wavesearch.prices.scoring import Agreement, compare_lines
 from wavesearch.prices.stretches import compute_distances
 from wavesearch.prices.summary import TrainingSummary
+from wavesearch.runs.weights import read_weights
 from wavesearch.search.query import Query
 
 
@@ -96,3 +104,41 @@ def test_interval_counts_tracks_and_not_stretches():
 def test_conclusion(within, expected):
     learned = create_agreement(within).summarize(create_agreement([0.5] * 4))
     assert expected in TrainingSummary.model_construct(held_out={"learned": learned}).conclusion
+
+
+def test_numpy_prices_equal_the_torch_module():
+    rng, price_model = np.random.default_rng(0), ws.load_price_model("footways")
+    classes = {
+        name: rng.integers(len(get_class_names(name)), size=(40, 50), dtype=np.uint8)
+        for name in price_model.planes
+    }
+    grid_map = ws.Map.from_mask(rng.random((40, 50)) < 0.01)
+    price = np.minimum(grid_map.price + rng.integers(2, size=(40, 50)), 5)
+    grid_map = ws.Map(grid_map.blocked, price, classes=classes)
+    module = PriceNetwork(PriceNetworkConfig(planes=price_model.planes)).double()
+    module.load_state_dict(read_weights(price_model.run.weights_path))
+    expected = module(encode_map(grid_map, price_model.planes)).detach().numpy()
+    is_free = ~grid_map.blocked
+    np.testing.assert_allclose(price_model.apply(grid_map).price[is_free], expected[is_free], 1e-6)
+
+
+def test_loading_a_price_model_does_not_import_torch():
+    program = "import sys, wavesearch as ws; ws.load_price_model(); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda arrays: arrays.pop("head.bias"),
+        lambda arrays: arrays.update(extra=np.zeros(1)),
+        lambda arrays: arrays.update({"head.bias": np.zeros(2)}),
+        lambda arrays: arrays.update({"head.bias": np.full(1, np.nan)}),
+    ],
+)
+def test_weights_that_do_not_fit_are_rejected(tmp_path, edit):
+    price_model = ws.load_price_model("footways")
+    edit(arrays := safetensors.numpy.load_file(price_model.run.weights_path))
+    safetensors.numpy.save_file(arrays, path := tmp_path / "model.safetensors")
+    with pytest.raises(ws.InputError, match=r"the tensor (head\.bias|extra) is"):
+        read_price_weights(path, PriceNetworkConfig(planes=price_model.planes))

@@ -16,10 +16,11 @@ from wavesearch.geometry import CellRectangle
 from wavesearch.maps.grid_map import CLEARANCE_CELLS, MAX_PRICE, Map
 from wavesearch.maps.layers import Preference, add_noise_price
 from wavesearch.maps.metadata import CLASS_NAMES, get_class_names
+from wavesearch.prices.inference import PriceWeights, compute_prices, read_price_weights
+from wavesearch.prices.inputs import PriceNetworkConfig, encode_map
 from wavesearch.runs.run import Run, find_run, list_runs
 
 if TYPE_CHECKING:
-    from wavesearch.prices.model import PriceNetwork
     from wavesearch.search.planner import Planner
 
 _TILE_SIZE = 512  # in cells; it bounds the temporary memory on a map of any size
@@ -37,34 +38,27 @@ class QuietPreference:
 class PriceModel:
     """A trained price network. `planes` are the class planes that it reads."""
 
-    def __init__(self, name: str, module: PriceNetwork, run: Run | None = None) -> None:
-        self.name, self.module, self.run, self.planes = name, module, run, module.planes
+    def __init__(
+        self, name: str, config: PriceNetworkConfig, weights: PriceWeights, run: Run | None = None
+    ) -> None:
+        self.name, self.planes, self.run, self._weights = name, config.planes or (), run, weights
 
     @classmethod
     def from_run(cls, run: Run) -> PriceModel:
         """Return the model of a finished price run."""
-        from wavesearch.prices.model import PriceNetwork, PriceNetworkConfig
-        from wavesearch.runs.weights import load_weights_strict, read_weights
-
         if run.spec.kind != "prices":
             raise RunError(
                 f"{run.name} is a {run.spec.kind}, not a price run. Name footways, or a run of "
                 "`wavesearch train prices`."
             )
-        module = PriceNetwork(PriceNetworkConfig.from_dict(run.config.size, run.name))
-        load_weights_strict(module, read_weights(run.weights_path), run.weights_path)
-        # In float64, the float32 prices depend neither on the tile nor on the processor.
-        return cls(run.name, module.double().eval(), run)
+        config = PriceNetworkConfig.from_dict(run.config.size, run.name)
+        return cls(run.name, config, read_price_weights(run.weights_path, config), run)
 
     def apply(self, grid_map: Map) -> Map:
         """Return `grid_map` with the learned price in place of the clearance price.
 
         The extra prices of the map's price layers are added to it, up to 5.
         """
-        import torch
-
-        from wavesearch.prices.model import encode_map
-
         self.validate_map(grid_map)
         price = np.empty(grid_map.shape, np.float32)
         for top, left in product(*(range(0, size, _TILE_SIZE) for size in grid_map.shape)):
@@ -72,10 +66,10 @@ class PriceModel:
             if grid_map.blocked[tile.region].all():  # such as the sea, or land outside an extract
                 continue
             window = tile.expand(CLEARANCE_CELLS, grid_map.shape)
-            with torch.no_grad():
-                prices = self.module(encode_map(grid_map.window(*window), self.planes))
+            encoded = encode_map(grid_map.window(*window), self.planes)
+            prices = compute_prices(self._weights, encoded)
             interior = tile._replace(top=top - window.top, left=left - window.left)
-            price[tile.region] = prices[interior.region].cpu().numpy()
+            price[tile.region] = prices[interior.region]
         price[grid_map.blocked] = MAX_PRICE
         return replace(grid_map, price=price)
 

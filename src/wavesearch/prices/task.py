@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from copy import deepcopy
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -16,8 +15,9 @@ from wavesearch.arrays import Float32Array
 from wavesearch.config import BaseConfig, suggest_name
 from wavesearch.errors import RunError
 from wavesearch.prices.examples import Stretches, describe_tracks, load_examples
+from wavesearch.prices.inputs import EncodedMap, PriceNetworkConfig, encode_map
 from wavesearch.prices.loss import compute_margin_loss
-from wavesearch.prices.model import EncodedMap, PriceNetwork, PriceNetworkConfig, encode_map
+from wavesearch.prices.model import PriceNetwork
 from wavesearch.prices.preference import PriceModel
 from wavesearch.prices.scoring import Agreement, score_tracks
 from wavesearch.prices.stretches import compute_distances, crop_around
@@ -74,10 +74,10 @@ class PriceTask(Task[PriceNetworkConfig, PriceTaskConfig]):
         self.grid_map = district.ground
         # Tracks are held out, not the district's rectangles.
         self.trained_on = [district.description | {"held_out": []}]
-        self.size = self.size.model_copy(update={"planes": self._select_planes()})
+        self.planes = self._select_planes()
+        self.size = self.size.model_copy(update={"planes": self.planes})
         self.model = PriceNetwork(self.size).to(device)
-        self.price_model = PriceModel("the price network", self.model)
-        self.price_model.validate_map(self.grid_map)
+        self._create_price_model().validate_map(self.grid_map)
 
         self.examples = load_examples(recipe.examples, self.grid_map, name_files=recipe.name_files)
         self.add_training_data(self.examples.digest)
@@ -109,8 +109,7 @@ class PriceTask(Task[PriceNetworkConfig, PriceTaskConfig]):
         }
 
     def create_result_files(self) -> dict[str, bytes]:
-        # In float64, as a loaded run computes it, so that `reproduce` finds the same means.
-        priced_map = PriceModel("", deepcopy(self.model).cpu().double()).apply(self.grid_map)
+        priced_map = self._create_price_model().apply(self.grid_map)
         scores = {}
         if self.validation_tracks:
             default = self._default_agreement
@@ -122,7 +121,7 @@ class PriceTask(Task[PriceNetworkConfig, PriceTaskConfig]):
             validation_fraction=self.config.validation_fraction,
             seed=self.recipe.seed,
             held_out=scores,
-            mean_prices=compute_mean_prices(priced_map, self.model.planes),
+            mean_prices=compute_mean_prices(priced_map, self.planes),
         )
         return {
             PRICES_FILE: summary.model_dump_json(indent=1).encode(),
@@ -141,10 +140,16 @@ class PriceTask(Task[PriceNetworkConfig, PriceTaskConfig]):
     def _create_sample(self, index: int) -> tuple[Query, EncodedMap, Float32Array]:
         query, points = crop_around(self.stretches[index], self.grid_map, _WINDOW_MARGIN_M)
         window = query.grid_map
-        return query, encode_map(window, self.model.planes), compute_distances(points, window.shape)
+        return query, encode_map(window, self.planes), compute_distances(points, window.shape)
 
     def _score_learned_price(self) -> Agreement:
-        return score_tracks(ExactPlanner(), self.grid_map, self.validation_tracks, self.price_model)
+        price_model = self._create_price_model()
+        return score_tracks(ExactPlanner(), self.grid_map, self.validation_tracks, price_model)
+
+    def _create_price_model(self) -> PriceModel:
+        """Return the current weights as a finished run would load them."""
+        weights = {name: x.cpu().double().numpy() for name, x in self.model.state_dict().items()}
+        return PriceModel("the price network", self.size, weights)
 
     @cached_property
     def _default_agreement(self) -> Agreement:
