@@ -2,50 +2,44 @@
 
 from __future__ import annotations
 
+import io
 import math
+import os
+import re
+import shutil
+import tempfile
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from http import HTTPStatus
+from http.client import HTTPConnection
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
 
 import wavesearch as ws
 from wavesearch.benchmarks.measurement import (
     HOUSE_SPACING_DEGREES,
     HOUSE_SPACING_M,
     TOWN_WEST,
-    get_town_path,
-    run_in_subprocess,
-)
-
-if TYPE_CHECKING:
-    from wavesearch.search.query import Query
-
-
-import io
-import os
-import re
-import shutil
-import tempfile
-import threading
-from collections.abc import Sequence
-from concurrent.futures import Future, wait
-from contextlib import redirect_stderr, redirect_stdout
-from functools import cache
-from http.client import HTTPConnection
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
-
-from tqdm import tqdm
-
-from wavesearch.benchmarks.measurement import (
     generate_town,
+    generate_tracks,
+    get_town_path,
     measure_resources,
+    run_in_subprocess,
 )
 from wavesearch.errors import InputError
 from wavesearch.files import FORMAT_VERSION, get_packaged_path
 from wavesearch.hardware import describe_hardware, get_library_versions
+
+if TYPE_CHECKING:
+    from wavesearch.search.query import Query
 
 _COMPILED_CACHES = ("kernels", "onnx")  # kept between workloads; all other caches are deleted
 
@@ -60,7 +54,7 @@ def measure_workloads(names: Sequence[str], seed: int, entry_point: EntryPoint) 
     """
     if unknown := [name for name in names if name not in WORKLOADS]:
         raise InputError(f"There is no item {unknown[0]!r}. Choose from: {', '.join(WORKLOADS)}.")
-    selected = names or [name for name in WORKLOADS if name != "serve" or find_spec("fastapi")]
+    selected = names or [name for name in WORKLOADS if "serve" not in name or find_spec("fastapi")]
     jobs = [
         (name, size)
         for name, workload in WORKLOADS.items()
@@ -98,7 +92,7 @@ def _measure_workload(
 
     for _attempt in range(2):
         for path in cache_directory.glob("*/"):
-            if path.name not in _COMPILED_CACHES:
+            if workload.includes_compilation or path.name not in _COMPILED_CACHES:
                 shutil.rmtree(path)
         compiled_files = list_compiled_files()
         usage = run_in_subprocess(_run_workload, name, size, seed, directory, entry_point)
@@ -112,7 +106,7 @@ def _run_workload(name: str, size: int, seed: int, directory: Path, entry_point:
     os.chdir(directory)
     os.environ.update(WAVESEARCH_CACHE=str(directory / "cache"), HF_HUB_OFFLINE="1")
     if isinstance(definition := WORKLOADS[name].definition, str):
-        job = _prepare_command(definition, size, seed, entry_point)
+        job = _prepare_command(definition, size, seed, entry_point, WORKLOADS[name].url)
     else:
         job = definition(size, seed)
     with measure_resources() as usage:
@@ -120,15 +114,23 @@ def _run_workload(name: str, size: int, seed: int, directory: Path, entry_point:
     return usage
 
 
-def _prepare_command(template: str, size: int, seed: int, entry_point: EntryPoint) -> Job:
+def _prepare_command(template: str, size: int, seed: int, entry_point: EntryPoint, url: str) -> Job:
     run_directory = Path(f"run-{size}")
     if "{run}" in template and not run_directory.exists():
         ignore = shutil.ignore_patterns("results")
         shutil.copytree(get_packaged_path("runs/frontier"), run_directory, ignore=ignore)
     start, goal = (f"{lat},{lon}" for lon, lat in get_town_endpoints(size))
-    command_line = template.format(
-        n=size, seed=seed, town=get_town_path(size), run=run_directory, start=start, goal=goal
-    )
+    if "{tracks}" in template:
+        generate_tracks(_TRACKS, size, _SMALL_TOWN_KM2, seed)
+    if "{monaco}" in template:  # a copy, since the package's path may hold a space
+        shutil.copy(get_packaged_path(f"data/extracts/{_MONACO}"), _MONACO)
+    files = {
+        "town": get_town_path(size),
+        "run": run_directory,
+        "tracks": _TRACKS,
+        "monaco": _MONACO,
+    }
+    command_line = template.format(n=size, seed=seed, start=start, goal=goal, **files)
     output = io.StringIO()
 
     def run_command() -> None:
@@ -142,14 +144,14 @@ def _prepare_command(template: str, size: int, seed: int, entry_point: EntryPoin
     def run_redirected() -> None:
         with redirect_stdout(output), redirect_stderr(output):
             if command_line.startswith("serve"):
-                _wait_for_first_response(run_command, output)
+                _wait_for_first_response(run_command, output, url)
             else:
                 run_command()
 
     return run_redirected
 
 
-def _wait_for_first_response(serve: Job, output: io.StringIO) -> None:
+def _wait_for_first_response(serve: Job, output: io.StringIO, url: str) -> None:
     """The server keeps running on a daemon thread, and ends with this process."""
     result: Future[object] = Future()
 
@@ -164,14 +166,21 @@ def _wait_for_first_response(serve: Job, output: io.StringIO) -> None:
         if wait([result], timeout=0.01).done:
             result.result()
     connection = HTTPConnection(address[1], timeout=60)
-    connection.request("GET", "/api/setup")
-    connection.getresponse().read()
+    connection.request("GET", url)
+    response = connection.getresponse()
+    content = response.read()
+    if response.status != HTTPStatus.OK:
+        raise InputError(f"GET {url} failed with status {response.status}: {content.decode()}")
 
 
 type Job = Callable[[], object]
 
-_LARGE_TOWN_KM2 = 20  # ten times Helsinki's extract
-_LARGE_TOWN = get_town_path(_LARGE_TOWN_KM2)
+_SMALL_TOWN_KM2, _LARGE_TOWN_KM2 = 1, 20  # the second is ten times Helsinki's extract
+_SMALL_TOWN, _LARGE_TOWN = map(get_town_path, (_SMALL_TOWN_KM2, _LARGE_TOWN_KM2))
+_MONACO, _TRACKS = Path("monaco.osm.pbf"), Path("tracks.geojson")
+# The endpoints fit the window of every packaged network.
+_FIRST_ROUTE = "route {monaco} --from 43.7345,7.4180 --to 43.7351,7.4190 --planner"
+_TOWN_ROUTE = f"route {_LARGE_TOWN} --from {{start}} --to {{goal}}"
 _CENTRAL_CROSSING = 90  # its index along each axis of the large town
 
 
@@ -183,12 +192,13 @@ class InputScale:
     sizes: tuple[int, ...] = (0,)
 
 
-TOWN_AREAS = InputScale("km² of town", (1, _LARGE_TOWN_KM2))
+TOWN_AREAS = InputScale("km² of town", (_SMALL_TOWN_KM2, _LARGE_TOWN_KM2))
 ROUTE_COUNTS = InputScale("routes", (10, 1000))
 DISTANCES = InputScale("m apart", (50, 2500))
-DENSE_DISTANCES = InputScale("m apart", (50, 500))
+SHORT_DISTANCES = InputScale("m apart", (50, 500))
 WINDOW_SIZES = InputScale("m a side", (64, 810))  # ten times the area of a 256 m window
 POINT_COUNTS = InputScale("points", (10, 10_000))
+TRACK_COUNTS = InputScale("tracks", (10, 200))
 MAZE_COUNTS = InputScale("mazes", (10, 1000))
 
 
@@ -199,7 +209,8 @@ class Workload:
     definition: str | Callable[[int, int], Job]
     scale: InputScale = InputScale()
     prerequisite: str = ""  # the workload whose output files it reads
-    includes_compilation: bool = False
+    includes_compilation: bool = False  # it starts with an empty cache
+    url: str = "/api/setup"  # the request that ends a `serve` workload
 
 
 def get_town_endpoints(distance_m: int) -> list[tuple[float, float]]:
@@ -261,10 +272,14 @@ def _prepare_routes(count: int, seed: int) -> Job:
     return partial(_load_warm_planner("frontier").routes, list(map(routes.get_query, range(count))))
 
 
-def _prepare_trace(km2: int, _seed: int) -> Job:
+def _prepare_trace(km2: int, _seed: int, *, name: str = "frontier") -> Job:
     grid_map = ws.load_map(get_town_path(km2))
-    steps = _load_warm_planner("frontier").trace(grid_map, (500, 500), (675, 675))
+    steps = _load_warm_planner(name).trace(grid_map, (500, 500), (675, 675))
     return partial(deque, steps, 0)
+
+
+def _prepare_prices(km2: int, _seed: int) -> Job:
+    return partial(ws.load_price_model().apply, ws.load_map(get_town_path(km2), classes=True))
 
 
 def _prepare_route_fields(distance_m: int, _seed: int) -> Job:
@@ -279,31 +294,49 @@ def _prepare_dataset(count: int, seed: int) -> Job:
 
 WORKLOADS = {
     "first-demo": Workload("demo", includes_compilation=True),
+    **{
+        f"first-route-{name}": Workload(f"{_FIRST_ROUTE} {name}", includes_compilation=True)
+        for name in ("frontier", "dense", "latent", "published-small")
+    },
+    "first-serve": Workload("serve --port 0 --no-browser", includes_compilation=True),
     "help": Workload("--help"),
     "demo": Workload("demo"),
     "build": Workload("build {town} --n 100", TOWN_AREAS),
-    "route": Workload(
-        f"route {_LARGE_TOWN} --from {{start}} --to {{goal}} --out walk.geojson", DISTANCES
-    ),
-    "route-dense": Workload(
-        f"route {_LARGE_TOWN} --from {{start}} --to {{goal}} --planner dense", DENSE_DISTANCES
-    ),
+    "route": Workload(f"{_TOWN_ROUTE} --out walk.geojson", DISTANCES),
+    "route-dense": Workload(f"{_TOWN_ROUTE} --planner dense", SHORT_DISTANCES),
+    "route-latent": Workload(f"{_TOWN_ROUTE} --planner latent", SHORT_DISTANCES),
+    "route-prefer": Workload(f"{_TOWN_ROUTE} --prefer footways", SHORT_DISTANCES),
     "train": Workload(
         "train frontier --district {n}-km2.toml --seed {seed} --out trained --overwrite "
         "--set steps=20 --set validations=0",
         TOWN_AREAS,
         prerequisite="build",
     ),
+    "train-latent": Workload(
+        "train latent --district helsinki --seed {seed} --out trained-latent --overwrite "
+        "--set steps=20 --set validations=0"
+    ),
+    "train-prices": Workload(
+        f"train prices --district {_SMALL_TOWN} --examples {{tracks}} --seed {{seed}} "
+        "--out trained-prices --overwrite --set steps=20 --set validations=0",
+        TRACK_COUNTS,
+    ),
     "eval": Workload("eval {run} --district helsinki --n {n} --seed {seed} --save", ROUTE_COUNTS),
     "eval-pairs": Workload(
         "eval frontier --district {town} --pairs 20-30 --n 100 --seed {seed}", TOWN_AREAS
     ),
     "eval-mazes": Workload("eval frontier --district maze-unique --n {n}", MAZE_COUNTS),
+    "eval-examples": Workload(
+        f"eval exact --district {_SMALL_TOWN} --examples {{tracks}} --prefer footways", TRACK_COUNTS
+    ),
     "gif": Workload("gif frontier --district monaco --window {n} --seed {seed}", WINDOW_SIZES),
     "compare": Workload("compare exact straight --n {n} --seed {seed}", ROUTE_COUNTS),
     "export": Workload("export --n {n} --seed {seed}", ROUTE_COUNTS),
     "walkers": Workload("walkers spider --size 9 --n {n} --seed {seed}", MAZE_COUNTS),
     "serve": Workload("serve {town} --port 0 --no-browser", TOWN_AREAS),
+    "serve-prefer": Workload(
+        "serve {town} --port 0 --no-browser", TOWN_AREAS, url="/api/map?key=own&prefer=footways"
+    ),
     "push": Workload("push {run} owner/name --dry-run", ROUTE_COUNTS, prerequisite="eval"),
     "bundle": Workload("bundle {run} --out {n}.tar.gz", ROUTE_COUNTS, prerequisite="eval"),
     "reproduce": Workload("reproduce {n}.tar.gz", ROUTE_COUNTS, prerequisite="bundle"),
@@ -316,8 +349,12 @@ WORKLOADS = {
     "load_planner": Workload(lambda *_: lambda: ws.load_planner("frontier")),
     "Planner.route": Workload(_prepare_route, DISTANCES),
     "Planner.route-exact": Workload(partial(_prepare_route, name="exact"), DISTANCES),
+    "Planner.route-latent": Workload(partial(_prepare_route, name="latent"), SHORT_DISTANCES),
     "Planner.routes": Workload(_prepare_routes, ROUTE_COUNTS),
     "Planner.trace": Workload(_prepare_trace, TOWN_AREAS),
+    "Planner.trace-latent": Workload(partial(_prepare_trace, name="latent"), TOWN_AREAS),
+    "load_price_model": Workload(lambda *_: lambda: ws.load_price_model()),
+    "PriceModel.apply": Workload(_prepare_prices, TOWN_AREAS),
     "Route": Workload(_prepare_route_fields, DISTANCES),
     "TeacherDataset": Workload(_prepare_dataset, ROUTE_COUNTS),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -16,12 +17,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from wavesearch.files import write_json
 from wavesearch.hardware import get_peak_memory_mb
 
 WAVESEARCH_COMMAND = (sys.executable, "-m", "wavesearch")
 HOUSE_SPACING_M = 25
 HOUSE_SPACING_DEGREES = HOUSE_SPACING_M / 111_000
 TOWN_WEST = 3  # degrees east; the town's southern edge is the equator
+_TRACK_STEPS = 8  # from one crossing to the next
 
 
 def run_in_subprocess[R](function: Callable[..., R], *arguments: object) -> R:
@@ -103,4 +106,20 @@ def generate_town(directory: Path, km2: int) -> Path:
         for house in range(houses_per_row**2):
             nodes = [4 * house + corner for corner in (1, 2, 3, 4, 1)]
             writer.add(mutable.Way(id=house + 1, nodes=nodes, tags={"building": "yes"}))
+    return path
+
+
+def generate_tracks(path: Path, count: int, km2: int, seed: int) -> Path:
+    """Write a GeoJSON file of `count` walks of about 200 m, in the town of `km2` km²."""
+    rng, features = random.Random(seed), []
+    crossing_count = round(math.sqrt(km2) * 1000 / HOUSE_SPACING_M)
+    for _ in range(count):
+        x, y = (rng.randrange(1, crossing_count - _TRACK_STEPS) for _ in range(2))
+        points = []
+        for _ in range(_TRACK_STEPS + 1):
+            points.append([TOWN_WEST + x * HOUSE_SPACING_DEGREES, y * HOUSE_SPACING_DEGREES])
+            x, y = rng.choice([(x + 1, y), (x, y + 1)])
+        geometry = {"type": "LineString", "coordinates": points}
+        features.append({"type": "Feature", "properties": {}, "geometry": geometry})
+    write_json(path, {"type": "FeatureCollection", "features": features})
     return path

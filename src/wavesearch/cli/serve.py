@@ -39,7 +39,7 @@ def serve(
     from wavesearch.web.server import create_listener, create_server, get_url, warm_up
 
     with create_listener(host, port) as listener, suppress(KeyboardInterrupt):
-        print("Loading the map and the network; the first time takes about a minute.", flush=True)
+        print("Loading the map and the network; the first time also compiles kernels.", flush=True)
         user_map = load_user_map(file, obstacles, bbox, blocks) if file else None
         limits = Limits()
         maps, planners = MapCatalog(limits, user_map), PlannerCatalog()
