@@ -1,8 +1,8 @@
 """The one loader: from stored weights to a torch module, and to functions of NumPy arrays.
 
 An ONNX export is cached by its weights and its source, so a warm start never imports torch.
-The packaged runs' exports are in `PACKAGED_EXPORTS` under the same keys, so their first start does
-not either. After an edit to a network, its keys differ and those files are no longer found.
+The packaged runs' exports are in `PACKAGED_EXPORTS`, so their first start does not either. Their
+names also hold a digest of the source, so an edited network never finds a stale one.
 """
 
 from __future__ import annotations
@@ -139,12 +139,9 @@ class ModelLoader:
 
         if self.uses_onnx:
             signature = [(example.shape, example.dtype) for example in example_inputs]
-            source = self._compute_source_digest()
-            key = compute_digest(name, self.cache_key, signature, dynamic_axes, source)
-            path = PACKAGED_EXPORTS / f"{key}.onnx"
+            key = compute_digest(name, self.cache_key, signature, dynamic_axes)
             try:
-                if not path.is_file():
-                    path = get_cached_file("onnx", path.name, export)
+                path = self._get_export_path(key, export)
                 return OnnxFunction(path, thread_count or self.runtime.threads or get_core_count())
             except ExportError as error:
                 self._fall_back_to_torch(error)
@@ -173,11 +170,15 @@ class ModelLoader:
         planner.load_module = self.get_model
         return planner
 
-    def _compute_source_digest(self) -> str:
+    def _get_export_path(self, key: str, export: Callable[[Path], None]) -> Path:
+        """Return the packaged file, or else the cached one, which depends on more of the source."""
         model_module = self._model_name.partition(":")[0]
-        if model_module.startswith(f"{__package__}.") and not self.custom_model:
-            return compute_network_digest(model_module)
-        return compute_source_digest(runtime_module.__name__, model_module)
+        if model_module.startswith(f"{__package__}."):
+            key = compute_digest(key, compute_network_digest(model_module))
+            if (path := PACKAGED_EXPORTS / f"{key}.onnx").is_file():
+                return path
+        source = compute_source_digest(runtime_module.__name__, model_module)
+        return get_cached_file("onnx", f"{key}-{source}.onnx", export)
 
     def _fall_back_to_torch(self, error: ExportError) -> None:
         if self.runtime.engine == "onnx":
