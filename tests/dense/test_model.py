@@ -96,7 +96,7 @@ def test_search_features_hide_the_goal(loader):
     planes[0, 2, 1, 1] = planes[1, 2, 6, 6] = 1
     scratchpad = loader.get_model().initialize(planes)
     for state, is_hidden in ((config.SEARCH, True), (config.BACK, False)):
-        first, second = encode_patches(planes[:, 0], scratchpad, torch.full((2,), state)).tokens
+        first, second = encode_patches(planes[:, 0], scratchpad, torch.full((2,), state)).to_grid()
         assert first.equal(second) == is_hidden
 
 

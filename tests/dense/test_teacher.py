@@ -108,7 +108,7 @@ def test_sampler_rejects_a_training_region_smaller_than_a_crop():
 
 def test_open_sides_are_those_that_a_step_can_cross():
     blocked = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [1, 0, 1, 0], [0, 0, 1, 0]], bool)
-    targets = compute_open_sides(PatchList(blocked).features)[-1].reshape(4, 5)
+    targets = compute_open_sides(PatchList(blocked).features[None, -4:]).reshape(4, 5)
     # North, east, south, west, split. Pixels beyond the map repeat those at its edge.
     assert targets.tolist() == [[1, 1, 0, 1, 1], [1, 1, 1, 1, 0], [0, 0, 1, 1, 0], [1, 1, 1, 0, 0]]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from itertools import pairwise, starmap
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -62,33 +63,17 @@ class NeighbourBlock(nn.Module, ABC):
         return self.update(x, query, gather_heads(key, head_rows), gather_heads(value, head_rows))
 
 
-class InputStage(nn.Module):
-    """The trunk up to its first exchange of keys and values: features → (x, query, key, value)."""
+def split_stages(trunk: Any) -> list[Callable[..., tuple[Tensor, ...]]]:
+    """Return a default trunk as `depth + 1` stages, within each of which tokens are independent.
 
-    def __init__(self, embed: nn.Module, block: NeighbourBlock) -> None:
-        super().__init__()
-        self.embed, self.block = embed, block
+    The first takes the tokens, and the last returns the outputs. Between two stages pass x, query,
+    key and value, and the caller gathers the neighbours' heads of the last two.
+    """
 
-    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        x = self.embed(features.flatten(1))
-        return x, *self.block.project(x)
+    def run_stage(index: int, *inputs: Tensor) -> tuple[Tensor, ...]:
+        x = trunk.blocks[index - 1].update(*inputs) if index else trunk.embed(inputs[0].flatten(1))
+        if index == len(trunk.blocks):
+            return (trunk.read(x),)
+        return x, *trunk.blocks[index].project(x)
 
-
-class BlockStage(nn.Module):
-    """The trunk from one exchange to the next, or from the last one to its outputs."""
-
-    def __init__(self, block: NeighbourBlock, following: nn.Module) -> None:
-        super().__init__()
-        self.block, self.following = block, following
-
-    def forward(self, x: Tensor, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
-        x, following = self.block.update(x, query, key, value), self.following
-        return (
-            (x, *following.project(x)) if isinstance(following, NeighbourBlock) else (following(x),)
-        )
-
-
-def split_stages(trunk: Any) -> list[nn.Module]:
-    """Return a default trunk as `depth + 1` stages, within each of which tokens are independent."""
-    pairs = pairwise([*trunk.blocks, trunk.read])
-    return [InputStage(trunk.embed, trunk.blocks[0]), *starmap(BlockStage, pairs)]
+    return [partial(run_stage, index) for index in range(len(trunk.blocks) + 1)]

@@ -11,8 +11,11 @@ CELL_SIZE = 2  # in map pixels
 
 def downsample_mask(pixels: Mask) -> Mask:
     """Return the cells in which any of `pixels` is true."""
-    even = np.pad(pixels, [(0, -size % CELL_SIZE) for size in pixels.shape])
-    return even[::2, ::2] | even[::2, 1::2] | even[1::2, ::2] | even[1::2, 1::2]
+    rows = pixels[::2].copy()
+    rows[: len(pixels) // 2] |= pixels[1::2]
+    cells = rows[:, ::2].copy()
+    cells[:, : rows.shape[1] // 2] |= rows[:, 1::2]
+    return cells
 
 
 def upsample_mask(cells: Mask, shape: tuple[int, int]) -> Mask:
@@ -25,9 +28,9 @@ def draw_coarse_path(path: Int64Array, shape: tuple[int, int]) -> Mask:
 
     `shape` is the map's, in pixels. Pixels outside it are ignored.
     """
-    cells = np.zeros([-(-size // CELL_SIZE) for size in shape], dtype=bool)
+    padded = np.zeros([-(-size // CELL_SIZE) + 2 for size in shape], dtype=bool)
     rows, columns = (path[((path >= 0) & (path < shape)).all(axis=1)] // CELL_SIZE).T
-    cells[rows, columns] = True
-    padded = np.pad(cells, 1)  # not SciPy's dilation, whose import would slow down `route`
+    padded[rows + 1, columns + 1] = True
+    # Not SciPy's dilation, whose import would slow down `route`.
     dilated_rows = padded[:-2] | padded[1:-1] | padded[2:]
     return dilated_rows[:, :-2] | dilated_rows[:, 1:-1] | dilated_rows[:, 2:]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from scipy import ndimage
 
 from wavesearch.arrays import Float32Array, Int64Array, Mask, UInt8Array
-from wavesearch.jit import compile_kernel
 from wavesearch.networks.dense import teacher
 from wavesearch.networks.dense.config import (
     BACK,
@@ -17,21 +17,20 @@ from wavesearch.networks.dense.config import (
     CURSOR,
     DEPTH,
     EMPTY,
-    PATCH_SIZE,
     PREVIOUS,
     SEARCH,
 )
 from wavesearch.networks.dense.data import CROP_SIZE
 from wavesearch.networks.dense.teacher import LEAK_DEPTH, OFF_PATH, Episode
 
-# Most samples omit the patches far from the front or the cursor, which teach little.
+# Most samples omit the patches over two patches from the front or the cursor.
 OMIT_PROBABILITY = 0.75
 
 
 class Batch(NamedTuple):
     """The SEARCH samples come first. Arrays are [samples, cells] unless noted."""
 
-    # The arguments of `DenseModel.step`, which reads only the obstacle plane.
+    # The arguments of `DenseModel.run_trunk`, which reads only the obstacle plane.
     planes: Mask  # [samples, 1, CROP_SIZE, CROP_SIZE]
     scratchpad: Float32Array  # [samples, CHANNELS, rows, columns]
     state: Int64Array  # [samples]
@@ -65,7 +64,9 @@ def create_batch(
         ]
     )
     is_relevant[rng.random(len(episodes)) >= OMIT_PROBABILITY] = True
-    is_omitted = np.stack([_find_distant_patches(cells) for cells in is_relevant])
+    cells = is_relevant.reshape(len(episodes), CROP_SIZE // 2, -1)
+    rows = cells[:, ::2] | cells[:, 1::2]
+    is_omitted = ~ndimage.maximum_filter(rows[..., ::2] | rows[..., 1::2], size=(1, 5, 5))
 
     scratchpad = np.zeros((len(episodes), CHANNELS, depth.shape[1]), np.float32)
     scratchpad[:, DEPTH] = depth
@@ -87,14 +88,3 @@ def create_batch(
         is_wrong_cursor=np.stack([sample.is_wrong_cursor for sample in back_samples]),
         path_labels=path_labels,
     )
-
-
-@compile_kernel
-def _find_distant_patches(relevant_cells: Mask) -> Mask:
-    """Return the mask of a crop's patches that are over two patches from all `relevant_cells`."""
-    size = CROP_SIZE // PATCH_SIZE
-    is_distant = np.ones((size, size), np.bool_)
-    for cell in np.flatnonzero(relevant_cells):
-        row, column = cell // (2 * size) // 2, cell % (2 * size) // 2
-        is_distant[max(row - 2, 0) : row + 3, max(column - 2, 0) : column + 3] = False
-    return is_distant

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -13,9 +13,6 @@ SEARCH, BACK, DRAW, DONE = range(4)  # indices into STATES
 PATCH_SIZE = 4  # a token is a patch of 4 × 4 pixels,
 CELLS = 4  # which holds 2 × 2 scratchpad cells, row by row
 HEADS = 8  # one for each neighbouring patch
-
-OUTSIDE, SOLID = range(2)  # the first tokens of a patch list, which many patches share
-SHARED_TOKEN_COUNT = 2
 
 # The scratchpad's channels. The cursors are one-hot. No pass reads the last pass's outputs.
 DEPTH, PATH, CURSOR, PREVIOUS = range(4)
@@ -29,12 +26,12 @@ MIN_DEPTH, MAX_DEPTH = -0.5, 2.0  # the range of a new cell's depth, and of the 
 # the cursor's signal reliably travels. It must divide 1, so that the start passes through depth 1.
 BACK_STEP = 0.5
 
-# A cell's input features. The first 16 are the obstacle values of the 4 × 4 pixels centred on it.
-REACHED, SHALLOWNESS, EXCESS_DEPTH, IS_DEEP, IS_CURSOR, IS_PREVIOUS, IS_BACKTRACING = range(16, 23)
-FEATURES = 23
+# A cell's input features: the obstacle values of the 4 × 4 pixels centred on it, the six of
+# `encode_cell`, and whether the state is past SEARCH.
+PIXEL_FEATURES, FEATURES = 16, 23
 OBSTACLE_MEAN, CURSOR_SCALE = 0.3, 5.0
 
-# A cell's outputs.
+# A cell's outputs, in the order of LAST_OUTPUTS.
 REACHED_LOGIT, NEW_DEPTH, CURSOR_LOGIT, PATH_LOGIT = range(4)
 OUTPUTS = 4
 PROBE_TARGETS = 5  # in training: its four open sides, and whether a diagonal fence splits it
@@ -49,6 +46,14 @@ CELL_FLAGS = 4  # what they read of a cell: whether it is the cursor, reached, d
 RECENT_DEPTH = MAX_DEPTH + 2
 
 _Width = Annotated[int, Field(ge=1, le=2**16)]  # a model is built before its weights are checked
+
+
+def encode_cell(depth: Any, cursor: Any, previous: Any, is_backtracing: Any) -> tuple[Any, ...]:
+    """Return a cell's scratchpad features, of tensors or numbers. `depth` is at most MAX_DEPTH."""
+    is_reached, is_deep = 1.0 * (depth > EMPTY), 1.0 * (depth >= 1)
+    shallowness, excess_depth = 2 * (1 - depth) * (is_reached - is_deep), (depth - 1) * is_deep
+    scale = CURSOR_SCALE * is_backtracing  # so SEARCH does not see the goal
+    return is_reached, shallowness, excess_depth, is_deep, scale * cursor, scale * previous
 
 
 class DenseConfig(BaseConfig):

@@ -1,7 +1,12 @@
 """The dense network's losses on one pass. Cell tensors are [samples, cells].
 
-SEARCH learns which cells lie behind the next front, and their depths. BACK learns the next cursor,
-and the path between the two cursors. The state token is fitted to the teacher's table.
+A sample is a crop, a scratchpad and a state. Its labels (`batch.py`) come from exact costs.
+
+- search: a cell is reached if it lies behind the next front, and a new cell gives its true depth.
+  Leaks, far beyond that front, and misses, well behind it, have penalties of their own.
+- back: the cursor moves to the nearest cell of depth 1, and the path joins the two cursors.
+- probe: a linear map of each token's embedding tells which sides of its cells are open.
+- state: the state token equals the teacher's table, `get_next_state`.
 """
 
 from __future__ import annotations
@@ -17,7 +22,6 @@ from wavesearch.networks.dense.config import (
     CELL_FLAGS,
     DEPTH,
     EMPTY,
-    LAST_OUTPUTS,
     MAX_DEPTH,
     PREDICATES,
 )
@@ -59,13 +63,16 @@ class DenseLoss:
 
     def __call__(self, arrays: Batch) -> BatchResult:
         batch: Any = Batch._make(torch.as_tensor(array, device=self._device) for array in arrays)
-        written, _ = self._model.step(batch.planes, batch.scratchpad, batch.state, batch.is_omitted)
-        outputs = written[:, LAST_OUTPUTS].flatten(2).unbind(1)
-        reached_logit, new_depth, cursor_logit, path_logit = outputs
+        model, depth = self._model, batch.scratchpad[:, DEPTH, None]
+        trunk_results = model.run_trunk(
+            batch.planes, batch.scratchpad, batch.state, batch.is_omitted
+        )
+        outputs = model.writer.read_outputs(*trunk_results, depth)
+        reached_logit, new_depth, cursor_logit, path_logit = (x.flatten(1) for x in outputs)
         is_ignored, true_depth, count = batch.is_ignored, batch.true_depth, len(batch.true_depth)
 
         # An ignored cell is given the right output, so that it adds no loss.
-        depth = batch.scratchpad[:count, DEPTH].flatten(1)
+        depth = depth[:count].flatten(1)
         true_logit = (true_depth * (self._band / TEMPERATURE)).clamp(-_MAX_LOGIT, _MAX_LOGIT)
         reached_logit = torch.where(is_ignored[:count], true_logit, reached_logit[:count])
         new_depth = torch.where(is_ignored[:count], true_depth, new_depth[:count])

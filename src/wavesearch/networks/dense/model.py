@@ -1,12 +1,14 @@
 """The dense network: a small transformer over every patch of the map. Read `DenseModel` first.
 
-- A token is a patch of 4 × 4 pixels. There is no position code, so any map size works.
-- Head h attends to the neighbouring patch in direction h, by a sigmoid of query · key.
-- `Trunk` maps tokens to raw outputs. `Writer` turns those into the whole next scratchpad, through
-  fixed skip connections, and reads the next state's logits from it.
-
 A scratchpad has one entry per 2 m cell, in eight channels: the depth behind the front, the path
-bit, the cursor, the previous cursor, and the four outputs of the last pass.
+bit, the cursor, the previous cursor, and the four outputs of the last pass. One pass has 3 parts:
+
+1. `encode_patches` makes a token of each patch of 4 × 4 pixels, from the features in config.py.
+   There is no position code, so any map size works.
+2. `Trunk` maps the tokens to four outputs per cell. In each block, head h attends only to the
+   neighbouring patch in direction h, by a sigmoid of query · key.
+3. `Writer` turns the outputs into the whole next scratchpad, through fixed skip connections, and
+   reads the next state's logits from it.
 """
 
 from __future__ import annotations
@@ -24,7 +26,6 @@ from wavesearch.networks.dense.config import (
     BACK_STEP,
     CELL_FLAGS,
     CELLS,
-    CURSOR_LOGIT,
     DEPTH,
     EMPTY,
     FEATURES,
@@ -34,10 +35,8 @@ from wavesearch.networks.dense.config import (
     NEW_DEPTH,
     OUTPUTS,
     PATH,
-    PATH_LOGIT,
     PREDICATES,
     PROBE_TARGETS,
-    REACHED_LOGIT,
     RECENT_DEPTH,
     SEARCH,
     DenseConfig,
@@ -71,21 +70,26 @@ class DenseModel(LoopedModule):
         depth, zeros = torch.where(start > 0, 0, EMPTY), torch.zeros_like(start)
         return torch.stack([depth, zeros, goal, goal, *[zeros] * OUTPUTS], dim=1)
 
-    def step(
+    def step(self, planes: Tensor, scratchpad: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, blocked_cells = self.run_trunk(planes, scratchpad, state)
+        return self.writer(outputs, blocked_cells, scratchpad, state)  # type: ignore[no-any-return]
+
+    def run_trunk(
         self, planes: Tensor, scratchpad: Tensor, state: Tensor, is_omitted: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """To save time, training passes `is_omitted`, a mask of patches that need no outputs."""
+        """Return the trunk's outputs as planes of cells, and the plane of wholly blocked cells.
+
+        To save time, training passes `is_omitted`, a mask of patches that need no outputs.
+        """
         blocked = pad_to_patches(planes[:, :1], 1)
         patches = encode_patches(blocked[:, 0], scratchpad, state)
         if self.layout == "grid":
-            outputs = run_trunk(self.trunk, CELLS * OUTPUTS, patches.tokens)
+            outputs = run_trunk(self.trunk, CELLS * OUTPUTS, patches.to_grid())
         elif self.layout == "list" or is_omitted is not None:
             outputs = run_on_list(self.trunk, patches, is_omitted)
         else:
             outputs = run_on_grid(self.trunk, patches)
-        blocked_cells = functional.avg_pool2d(blocked, CELL_SIZE).floor()
-        scratchpad, logits = self.writer(unpack_cells(outputs), blocked_cells, scratchpad, state)
-        return scratchpad, logits
+        return unpack_cells(outputs), functional.avg_pool2d(blocked, CELL_SIZE).floor()
 
     def decode(self, scratchpad: Tensor) -> Tensor:
         return scratchpad[:, PATH] > 0
@@ -106,22 +110,28 @@ class Writer(nn.Module):
         with torch.no_grad():
             self.blocked_gain[NEW_DEPTH] = 0
 
+    def read_outputs(self, outputs: Tensor, blocked_cells: Tensor, depth: Tensor) -> list[Tensor]:
+        """Return each cell's reached logit, new depth, cursor logit and path logit."""
+        x = outputs + self.blocked_gain[:, None, None] * blocked_cells
+        reached, new_depth, cursor, path = torch.split(x, 1, dim=1)
+        reached = 2 * reached + 8.0 * (depth > EMPTY) - 3  # a skip connection
+        return [reached, 0.3 * new_depth + 0.5, 2 * cursor, 2 * path - 3]
+
     def forward(
         self, outputs: Tensor, blocked_cells: Tensor, scratchpad: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The first three arguments are [batch, channels, rows, columns], of cells."""
-        depth, path, cursor, previous = scratchpad[:, :4].flatten(2).unbind(1)  # [batch, cells]
-        x = (outputs + self.blocked_gain[:, None, None] * blocked_cells).flatten(2).unbind(1)
-        reached_logit = 2 * x[REACHED_LOGIT] + 8.0 * (depth > EMPTY) - 3  # a skip connection
-        new_depth = 0.3 * x[NEW_DEPTH] + 0.5
-        cursor_logit, path_logit = 2 * x[CURSOR_LOGIT], 2 * x[PATH_LOGIT] - 3
+        """All tensors but `state` are [batch, channels, rows, columns], of cells."""
+        depth, path, cursor, previous = torch.split(scratchpad[:, :4], 1, dim=1)
+        last_outputs = self.read_outputs(outputs, blocked_cells, depth)
+        reached_logit, new_depth, cursor_logit, path_logit = last_outputs
 
         # SEARCH advances the front. BACK makes it retreat and DRAW clears it; both add to the path.
-        is_search, is_back = (state == SEARCH)[:, None], (state == BACK)[:, None]
+        is_search, is_back = (state.view(-1, 1, 1, 1) == index for index in (SEARCH, BACK))
         retreated = torch.where(is_back & (depth >= BACK_STEP), depth - BACK_STEP, EMPTY)
         written = torch.where(is_search, advance_depth(depth, reached_logit, new_depth), retreated)
-        path = torch.where(~is_search & (path_logit > 0), 1, path)
-        best_cell = torch.zeros_like(cursor).scatter(1, cursor_logit.argmax(1, keepdim=True), 1)
+        path = path.maximum((~is_search & (path_logit > 0)).float())
+        best_index = cursor_logit.flatten(1).argmax(dim=1, keepdim=True)
+        best_cell = torch.zeros_like(cursor).flatten(1).scatter(1, best_index, 1).view_as(cursor)
         previous = torch.where(is_back, cursor, previous)
         cursor = torch.where(is_back, best_cell, cursor)
 
@@ -129,11 +139,10 @@ class Writer(nn.Module):
         is_reached = written >= BACK_STEP  # so the cursor's first step is as short as the others
         is_recent = (written > EMPTY) & (depth > EMPTY) & (written < RECENT_DEPTH)
         is_deep = written >= 1
-        flags = torch.stack([cursor, is_reached.float(), is_deep.float(), is_recent.float()], dim=1)
-        state_logits = self.state_token(state, self.state_token.read_predicates(flags).amax(dim=2))
-        last_outputs = reached_logit, new_depth, cursor_logit, path_logit
-        channels = torch.stack([written, path, cursor, previous, *last_outputs], dim=1)
-        return channels.view_as(scratchpad), state_logits
+        flags = torch.cat([cursor, is_reached.float(), is_deep.float(), is_recent.float()], dim=1)
+        predicate_logits = self.state_token.read_predicates(flags.flatten(2)).amax(dim=2)
+        scratchpad = torch.cat([written, path, cursor, previous, *last_outputs], dim=1)
+        return scratchpad, self.state_token(state, predicate_logits)
 
 
 def advance_depth(depth: Tensor, reached_logit: Tensor, new_depth: Tensor) -> Tensor:
@@ -149,6 +158,14 @@ def unpack_cells(outputs: Tensor) -> Tensor:
 
 def _normalize_rms(x: Tensor) -> Tensor:
     return x * ((x * x).mean(dim=-1, keepdim=True) + 1e-6).rsqrt()
+
+
+def _add_linear(x: Tensor, layer: nn.Linear, inputs: Tensor) -> Tensor:
+    """Return `x + layer(inputs)`. On a patch list, training and exports fuse the addition."""
+    can_fuse = x.ndim == 2 and type(layer) is nn.Linear and layer.bias is None
+    if can_fuse and (layer.training or torch.compiler.is_exporting()):
+        return x.addmm(inputs, layer.weight.T)
+    return x + layer(inputs)  # type: ignore[no-any-return]
 
 
 class Embedding(nn.Module):
@@ -192,10 +209,9 @@ class Block(NeighbourBlock):
 
     def update(self, x: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         attention = ((query * key) @ self.sum_heads).sigmoid() @ self.to_values
-        x = x + self.mix(attention * value)
+        x = _add_linear(x, self.mix, attention * value)
         normalized = _normalize_rms(x)
-        hidden = self.gate(normalized).relu() * self.up(normalized)
-        return x + self.down(hidden)  # type: ignore[no-any-return]
+        return _add_linear(x, self.down, self.gate(normalized).relu() * self.up(normalized))
 
 
 class Trunk(nn.Module):

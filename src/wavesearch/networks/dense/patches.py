@@ -9,25 +9,20 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import torch
-from einops import rearrange, reduce
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
 from wavesearch.networks.dense.config import (
     CELLS,
-    CURSOR,
-    CURSOR_SCALE,
-    DEPTH,
-    EMPTY,
     FEATURES,
-    IS_BACKTRACING,
     MAX_DEPTH,
     OBSTACLE_MEAN,
     OUTPUTS,
     PATCH_SIZE,
-    PREVIOUS,
-    REACHED,
+    PIXEL_FEATURES,
     SEARCH,
+    encode_cell,
 )
 from wavesearch.networks.layers import run_trunk
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP
@@ -38,6 +33,10 @@ class Patches(NamedTuple):
     is_solid: Tensor  # [batch, rows, columns]
     outside_token: Tensor  # [batch, 1, 1, CELLS × FEATURES], as is the next
     solid_token: Tensor
+
+    def to_grid(self) -> Tensor:
+        """Return `tokens`, with `solid_token` for each solid patch."""
+        return torch.where(self.is_solid[..., None], self.solid_token, self.tokens)
 
 
 def pad_to_patches(planes: Tensor, value: float) -> Tensor:
@@ -52,32 +51,23 @@ def encode_patches(blocked: Tensor, scratchpad: Tensor, state: Tensor) -> Patche
     surrounded = functional.pad(blocked - OBSTACLE_MEAN, (1, 1, 1, 1), mode="replicate")
     windows = surrounded.unfold(1, 4, 2).unfold(2, 4, 2)  # 4 × 4 pixels around each cell
     pixels = [windows[..., row, column] for row in range(4) for column in range(4)]
-    depth = scratchpad[:, DEPTH].clamp(max=MAX_DEPTH)
-    is_reached, is_backtracing = depth > EMPTY, (state != SEARCH)[:, None, None]
-    marks = [  # in the order of config.py
-        is_reached,
-        is_reached * 2 * (1 - depth).relu(),
-        (depth - 1).relu(),
-        depth >= 1,
-        CURSOR_SCALE * is_backtracing * scratchpad[:, CURSOR],  # so SEARCH does not see the goal
-        CURSOR_SCALE * is_backtracing * scratchpad[:, PREVIOUS],
-        is_backtracing.expand_as(depth),
-    ]
-    cells = torch.stack([*pixels, *(mark.float() for mark in marks)], dim=1)
+    is_backtracing = (state != SEARCH)[:, None, None]
+    depth, _, cursor, previous = scratchpad[:, :4].unbind(1)
+    marks = encode_cell(depth.clamp(max=MAX_DEPTH), cursor, previous, is_backtracing)
+    cells = torch.stack([*pixels, *marks, is_backtracing.float().expand_as(depth)], dim=1)
     tokens = rearrange(cells, "b f (r y) (c x) -> b r c (y x f)", y=2, x=2)
 
     feature = torch.arange(FEATURES, device=state.device).repeat(CELLS)
-    outside_token = (is_backtracing[..., None] & (feature == IS_BACKTRACING)).float()
-    solid_token = outside_token + (1 - OBSTACLE_MEAN) * (feature < REACHED)
-    is_solid = reduce(blocked, "b (r y) (c x) -> b r c", "min", y=PATCH_SIZE, x=PATCH_SIZE) > 0
-    tokens = torch.where(is_solid[..., None], solid_token, tokens)
+    outside_token = (is_backtracing[..., None] & (feature == FEATURES - 1)).float()
+    solid_token = outside_token + (1 - OBSTACLE_MEAN) * (feature < PIXEL_FEATURES)
+    is_solid = functional.avg_pool2d(blocked, PATCH_SIZE) == 1
     return Patches(tokens, is_solid, outside_token, solid_token)
 
 
 def run_on_grid(trunk: nn.Module, patches: Patches) -> Tensor:
     """Run `trunk` on the grid of tokens, with one more row that lies outside the map."""
     outside_row = patches.outside_token.expand_as(patches.tokens[:, :1])
-    tokens = torch.cat([patches.tokens, outside_row], dim=1)
+    tokens = torch.cat([patches.to_grid(), outside_row], dim=1)
     is_isolated = functional.pad(patches.is_solid, (0, 0, 0, 1), value=True)
     indices = torch.arange(is_isolated.numel(), device=tokens.device).view_as(is_isolated)
     neighbours = _find_neighbours(indices, outside_index=indices[:, -1:, -1:])
@@ -98,8 +88,11 @@ def run_on_list(trunk: nn.Module, patches: Patches, is_omitted: Tensor | None) -
     indices = torch.where(patches.is_solid, solid_index, positions[:, 2:].view_as(is_omitted))
     indices = torch.where(is_omitted, outside_index, indices)
 
+    listed_indices = is_listed.flatten().nonzero()[:, 0]
+
     def select_listed(*grids: Tensor) -> Tensor:
-        return torch.cat([grid.flatten(1, 2) for grid in grids], dim=1)[is_listed]
+        rows = torch.cat([grid.flatten(1, 2) for grid in grids], dim=1).flatten(0, 1)
+        return rows.index_select(0, listed_indices)
 
     tokens = select_listed(patches.outside_token, patches.solid_token, patches.tokens)
     own_indices = positions[:, None, :2, None].expand(-1, -1, -1, 8)

@@ -20,7 +20,6 @@ from wavesearch.networks.dense.config import (
     LAST_OUTPUTS,
     PATH,
     RECENT_DEPTH,
-    SHARED_TOKEN_COUNT,
     DenseConfig,
 )
 from wavesearch.networks.dense.cpu_backend import CpuBackend
@@ -48,8 +47,8 @@ class DenseScratchpad(ModuleScratchpad):
             np.array([grid_map.blocked, *query.create_endpoint_planes()]),
             # Enough for a corridor one pixel wide that winds through every free pixel, both ways.
             max_passes=grid_map.free_cell_count + 20,
-            tokens_per_pass=SHARED_TOKEN_COUNT
-            + int(downsample_mask(downsample_mask(~grid_map.blocked)).sum()),
+            # A patch list: the patches with a free pixel, a solid one, and one outside the map.
+            tokens_per_pass=2 + int(downsample_mask(downsample_mask(~grid_map.blocked)).sum()),
         )
         self.searched_depth: Float32Array | None = None  # at the end of SEARCH
         self._max_reached_count, self._max_depth, self._idle_passes = 1.0, 0.0, 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from wavesearch.arrays import Float32Array, Float64Array, Int64Array, Mask, UInt8Array
+from wavesearch.arrays import Float32Array, Float64Array, Mask, UInt8Array
 from wavesearch.jit import compile_kernel
 from wavesearch.maps.grid_map import compute_clearance_prices
 from wavesearch.networks.dense.config import (
@@ -21,7 +21,7 @@ from wavesearch.networks.dense.config import (
     SEARCH,
 )
 from wavesearch.runs.custom_code import CustomCode, require_plane, wrap_custom_errors
-from wavesearch.search.cells import CELL_SIZE
+from wavesearch.search.cells import CELL_SIZE, downsample_mask, draw_coarse_path
 from wavesearch.search.dijkstra import SearchTree, dijkstra_kernel
 from wavesearch.training.symmetries import apply_symmetry
 
@@ -189,6 +189,8 @@ def sample_back_pass(episode: Episode, band: float, rng: Generator) -> BackSampl
         previous = cursor
     end = (create_cell_seeds(blocked, previous) + tree.cost).argmin()
     path = tree.get_path(divmod(int(end), len(blocked)))
+    path_labels = np.uint8(BESIDE_PATH) * (draw_coarse_path(path, blocked.shape) & downsample_mask(~blocked))
+    path_labels[*path.T // CELL_SIZE] = ON_PATH
     depth = episode.depth
     if rng.random() < 0.3:
         depth = _add_decoy(episode, (distance == UNREACHABLE) & (cell_cost > band), band, rng)
@@ -198,7 +200,7 @@ def sample_back_pass(episode: Episode, band: float, rng: Generator) -> BackSampl
         previous,
         probabilities.astype(np.float32),
         regret > band / 2 if has_target else distance == UNREACHABLE,
-        _label_path(blocked, path),
+        path_labels.ravel(),
     )
 
 
@@ -243,18 +245,3 @@ def _find_split_cells(blocked: Mask) -> Mask:
     north_west, north_east = blocked[::2, ::2], blocked[::2, 1::2]
     is_split = (north_west == blocked[1::2, 1::2]) & (north_east == blocked[1::2, ::2])
     return (is_split & (north_west != north_east)).ravel()  # type: ignore[no-any-return]
-
-
-@compile_kernel
-def _label_path(blocked: Mask, path: Int64Array) -> UInt8Array:
-    """Label the cells of `path`, and their eight neighbours that have a free pixel."""
-    size = len(blocked) // CELL_SIZE
-    labels = np.full((size, size), OFF_PATH, np.uint8)
-    for pixel in path:
-        path_row, path_column = pixel[0] // CELL_SIZE, pixel[1] // CELL_SIZE
-        for row in range(max(path_row - 1, 0), min(path_row + 2, size)):
-            for column in range(max(path_column - 1, 0), min(path_column + 2, size)):
-                if not blocked[2 * row : 2 * row + 2, 2 * column : 2 * column + 2].all():
-                    labels[row, column] = max(labels[row, column], BESIDE_PATH)
-        labels[path_row, path_column] = ON_PATH
-    return labels.ravel()
