@@ -79,7 +79,9 @@ class PatchList:
         is_changed = np.full(len(self.tokens), self.features[0, -1] != is_backtracing)
         if is_changed[0]:
             self.features[:, -1] = is_backtracing
-        _encode_cells(self.features, self.slots.ravel(), scratchpad.reshape(CHANNELS, -1), is_changed)
+        _encode_cells(
+            self.features, self.slots.ravel(), scratchpad.reshape(CHANNELS, -1), is_changed
+        )
         return is_changed
 
 

@@ -189,7 +189,9 @@ def sample_back_pass(episode: Episode, band: float, rng: Generator) -> BackSampl
         previous = cursor
     end = (create_cell_seeds(blocked, previous) + tree.cost).argmin()
     path = tree.get_path(divmod(int(end), len(blocked)))
-    path_labels = np.uint8(BESIDE_PATH) * (draw_coarse_path(path, blocked.shape) & downsample_mask(~blocked))
+    path_labels = np.uint8(BESIDE_PATH) * (
+        draw_coarse_path(path, blocked.shape) & downsample_mask(~blocked)
+    )
     path_labels[*path.T // CELL_SIZE] = ON_PATH
     depth = episode.depth
     if rng.random() < 0.3:
