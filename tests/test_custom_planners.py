@@ -33,6 +33,11 @@ def broken(grid_map, start, goal):
 
 
 def two_parameters(start, goal): ...
+
+
+def detour(grid_map, start, goal):
+    path = exact.route(grid_map, start, goal).pixels
+    return [*path, *path[::-1], *path]
 """
 
 
@@ -211,3 +216,13 @@ def test_invalid_path_file_is_rejected(wavesearch, indices, message):
     write_paths((index, [[0, 0]]) for index in indices)
     exit_code, _, stderr = wavesearch(f"eval paths:mine.jsonl {ROUTE_OPTIONS}")
     assert (exit_code, message in stderr) == (2, True), stderr
+
+
+def test_gif_reports_that_a_found_route_is_not_solved(wavesearch):
+    Path("mine.py").write_text(SOURCE)
+    command = "gif mine.py:detour --district maze-untrained --window 48 --out strip.svg"
+    verdict = "Not solved: the route is over 10 % longer"
+    assert verdict in wavesearch(command)[1]
+    assert verdict in Path("strip.svg").read_text(encoding="utf-8")
+    result = json.loads(wavesearch(f"{command} --json")[1])
+    assert (result["status"], result["solved"], result["rule"]) == ("found", False, "strict")

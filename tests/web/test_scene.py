@@ -5,6 +5,7 @@ import pytest
 
 from wavesearch.errors import QueryTooLargeError
 from wavesearch.evaluation.rules import Failure
+from wavesearch.evaluation.verdicts import FAILURE_DESCRIPTIONS
 from wavesearch.geometry import CellRectangle
 from wavesearch.maps.grid_map import Map
 from wavesearch.prices.preference import load_price_model
@@ -12,7 +13,6 @@ from wavesearch.search.planner import ExactPlanner
 from wavesearch.search.route import create_path_output
 from wavesearch.web.catalog import choose_default_endpoints
 from wavesearch.web.messages import iterate_search_messages
-from wavesearch.web.outcome import FAILURE_DESCRIPTIONS
 from wavesearch.web.scene import LearnedPrices, Limits, Scene, SceneSearch, Stroke
 
 START, GOAL = (60, 480), (60, 520)

@@ -14,6 +14,7 @@ from wavesearch.cli.outputs import report_written, validate_output_files
 from wavesearch.errors import InputError
 
 if TYPE_CHECKING:
+    from wavesearch.evaluation.scoring import RouteScore
     from wavesearch.search.route import Route, Step
 
 
@@ -97,7 +98,9 @@ def gif(
     if panels and suffix not in options.PLOT_SUFFIXES:
         raise InputError("--panels is for a filmstrip. End --out in .png, .svg or .pdf.")
 
-    from wavesearch.evaluation.route_sets import RouteOptions, get_query_by_id
+    from wavesearch.evaluation.route_sets import RouteOptions, get_example_by_id
+    from wavesearch.evaluation.scoring import score_route
+    from wavesearch.evaluation.verdicts import format_verdict
     from wavesearch.networks.runtime import Runtime
     from wavesearch.planners import resolve_planner
     from wavesearch.prices.preference import load_preference
@@ -125,8 +128,12 @@ def gif(
     preference = load_preference(prefer, planner) if prefer else None
     route_options = RouteOptions(pairs, split or "test", window, obstacles, seed, preference)
     routes = store_routes or route_options.select_route_set(planner, district, route_id + 1)
-    query = get_query_by_id(routes, route_id)
+    example = get_example_by_id(routes, route_id)
+    query = example.query
     planner = planner.bind_routes([(route_id, query)])
+
+    def describe_route(result: Route) -> str:
+        return format_verdict(result, score_route(example, result.output, planner))
 
     trace = planner.trace(*query, ignore_prices=True)  # as in `eval`, whose route this is
     steps: Iterable[Step] = chain(planner.get_initial_steps(query), trace)
@@ -141,7 +148,9 @@ def gif(
     if suffix in options.PLOT_SUFFIXES:
         from wavesearch.render.filmstrip import write_filmstrip
 
-        result = write_filmstrip(out, steps, panel_count=panels or 6, show_teacher=show_teacher)
+        result = write_filmstrip(
+            out, steps, panel_count=panels or 6, show_teacher=show_teacher, verdict=describe_route
+        )
     elif suffix == ".html":
         from wavesearch.web.export import write_player
 
@@ -156,29 +165,39 @@ def gif(
             frame_ms=ms,
             frames_directory=frames_directory,
             show_teacher=show_teacher,
+            verdict=describe_route,
         )
     if frames_file:
         flags.write_frame_archive(frames_file, out, planner, saved_steps, route_id)
     paths = [out, frames_file] if frames_file else [out]
-    report_outcome(planner.name, f"on {title}", result, paths, as_json)
+    score = score_route(example, result.output, planner)
+    report_outcome(planner.name, f"on {title}", result, paths, as_json, score)
 
 
 gif.typer_class = GifCommand  # type: ignore[attr-defined]
 
 
 def report_outcome(
-    planner_name: str, location: str, route: Route, paths: list[Path], as_json: bool
+    planner_name: str,
+    location: str,
+    route: Route,
+    paths: list[Path],
+    as_json: bool,
+    score: RouteScore | None = None,
 ) -> None:
     """Print the outcome of an animated search and its files. Exit with 1 unless it is found."""
+    from wavesearch.evaluation.verdicts import format_verdict
     from wavesearch.render.frames import format_outcome
     from wavesearch.routing.export import summarize_route
 
-    if as_json:
-        files = [str(path) for path in paths]
-        print(json.dumps({"planner": planner_name, **summarize_route(route), "files": files}))
-    else:
-        outcome = f"{format_outcome(route)}, {route.passes} passes. {route.reason}"
-        print(f"{planner_name} {location}: {outcome}".rstrip())
+    fields = {"planner": planner_name, **summarize_route(route)}
+    outcome = f"{format_outcome(route)}, {route.passes} passes. {route.reason}"
+    text = f"{planner_name} {location}: {outcome}".rstrip()
+    if score:
+        verdict = format_verdict(route, score)
+        fields |= {"solved": score.solved, "rule": score.rule, "verdict": verdict}
+        text += f"\n{verdict} ({score.rule} rule)."
+    print(json.dumps({**fields, "files": list(map(str, paths))}) if as_json else text)
     report_written(*paths)
     if route.status != "found":
         raise Exit(1)

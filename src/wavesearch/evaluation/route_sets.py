@@ -10,7 +10,7 @@ from wavesearch.maps.layers import Preference
 from wavesearch.routes.district import WindowTooLargeError, load_district
 from wavesearch.routes.district_config import Obstacles, Split
 from wavesearch.routes.selection import select_route_set
-from wavesearch.routes.sets import RouteSet
+from wavesearch.routes.sets import RouteExample, RouteSet
 from wavesearch.search.planner import Planner
 from wavesearch.search.query import Query
 
@@ -73,8 +73,8 @@ class RouteOptions:
         return PREFERENCE_DISTRICTS if self.prefer else planner.spec.default_districts
 
 
-def get_query_by_id(routes: RouteSet, route_id: int) -> Query:
-    """Return the query that `eval` reports as route `route_id` of `routes`."""
+def get_example_by_id(routes: RouteSet, route_id: int) -> RouteExample:
+    """Return the example that `eval` reports as route `route_id` of `routes`."""
     route_ids = routes.route_ids
     if route_id not in route_ids:
         other = "another " if route_id < route_ids[-1] else ""
@@ -82,7 +82,7 @@ def get_query_by_id(routes: RouteSet, route_id: int) -> Query:
             f"{routes.name} has no route {route_id}. Give {other}--route from {route_ids[0]} to "
             f"{route_ids[-1]}."
         )
-    return routes.get_query(route_ids.index(route_id))
+    return routes[route_ids.index(route_id)]
 
 
 def create_demo_query(planner: Planner) -> Query:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -20,18 +20,24 @@ _ARROW_SCALE = 3  # a panel is much smaller than a GIF
 
 
 def write_filmstrip(
-    path: Path, steps: Iterable[Step], *, panel_count: int = 6, show_teacher: bool = False
+    path: Path,
+    steps: Iterable[Step],
+    *,
+    panel_count: int = 6,
+    show_teacher: bool = False,
+    verdict: Callable[[Route], str] = format_outcome,
 ) -> Route:
     """Write `panel_count` of `steps`, from `planner.trace`, as a figure; return their Route.
 
     The suffix of `path` selects the format. `show_teacher` draws the optimal path on each panel.
+    The legend begins with `verdict(route)`.
     """
     recording = Recording.from_steps(steps)
     renderer, route = recording.create_renderer(None, show_teacher), recording.route
     indices, view = _select_indices(recording, panel_count), renderer.view
     columns, rows = min(len(indices), _PANELS_PER_ROW), -(-len(indices) // _PANELS_PER_ROW)
     panel_height = _PANEL_INCHES * min(view.height / view.width, 2) + 0.3
-    size = max(columns, 4) * _PANEL_INCHES, rows * panel_height + 0.6
+    size = max(columns, 4) * _PANEL_INCHES, rows * panel_height + 0.75
     figure = Figure(figsize=size, layout="constrained")
     entries = [("start", palette.START, "o"), ("goal", palette.GOAL, "s")]
     entries += [(label, colour, "s") for label, colour in renderer.get_legend().items()]
@@ -51,23 +57,23 @@ def write_filmstrip(
         for (row, column), handle in zip(route.query[1:], handles, strict=False):
             colour, marker = handle.get_color(), handle.get_marker()
             axes.plot(column + 0.5, row + 0.5, color=colour, marker=marker, ms=5, mec="white")
-        label = format_outcome(route) if step is recording.steps[-1] else step.state
-        axes.set_title(f"Pass {step.number}: {label}", fontsize=9)
+        axes.set_title(f"Pass {step.number}: {step.state}", fontsize=9)
         axes.set(xticks=[], yticks=[])
     notes = [
         f"Each panel is {view.width * route.query.grid_map.cell_m:,.0f} m wide.",
         "Colours are cost bands behind the front." * renderer.has_depth,
         route.query.grid_map.credit.replace("$", r"\$"),
     ]
-    figure.legend(
+    legend = figure.legend(
         handles=handles,
         loc="outside lower center",
         ncols=len(handles),
         frameon=False,
         fontsize=8,
-        title=" ".join(filter(None, notes)),
+        title=f"{verdict(route)}.\n{' '.join(filter(None, notes))}",
         title_fontsize=8,
     )
+    legend.get_title().set_multialignment("center")
     save_figure(figure, path, dpi=200)
     return route
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -161,13 +161,14 @@ def write_search_gif(
     frames_directory: Path | None = None,
     show_teacher: bool = False,
     painted_walls: Mask | None = None,
-    verdict: str = "",
+    verdict: str | Callable[[Route], str] = "",
 ) -> Route:
     """Write `steps`, from `planner.trace(grid_map, start, goal)`, as a GIF; return their Route.
 
     `scale` is in pixels per cell. `frames_directory` also receives each frame as a PNG.
     `show_teacher` draws the optimal path on every frame. The cells of the mask `painted_walls`
-    differ in colour from other obstacles. The last frame shows `verdict`, or else the status.
+    differ in colour from other obstacles. The last frame shows `verdict`, which may be a function
+    of the Route, or else the status.
     """
     path = validate_gif_path(path)
     if frame_ms is not None and not 20 <= frame_ms <= 60_000:
@@ -176,6 +177,7 @@ def write_search_gif(
         recording = Recording.from_steps(steps)
         if recording.route.query.grid_map is not grid_map:
             raise InputError(f"`steps` is not the search from {start} to {goal} on this map.")
+        verdict = verdict(recording.route) if callable(verdict) else verdict
         render = partial(recording.render_frames, scale, show_teacher, painted_walls, verdict)
         write_gif_frames(partial_path, render(), len(recording.steps), frame_ms)
     if frames_directory:

@@ -11,6 +11,7 @@ import numpy as np
 from wavesearch.arrays import FULL_REGION
 from wavesearch.evaluation.rules import Failure
 from wavesearch.evaluation.scoring import RouteScore, score_route
+from wavesearch.evaluation.verdicts import FAILURE_DESCRIPTIONS, format_verdict
 from wavesearch.geometry import CellRectangle
 from wavesearch.networks.published.planes import Window
 from wavesearch.routes.sets import RouteExample
@@ -19,22 +20,6 @@ from wavesearch.search.query import Query, find_isolated_component
 from wavesearch.search.route import Route
 from wavesearch.web.scene import Scene, SceneSearch, translate_rectangle
 
-FAILURE_DESCRIPTIONS = {
-    "pass_cap": "the network did not say DONE within its pass limit",
-    "stalled": "the network stopped changing its scratchpad before DONE",
-    "not_a_state": "the network wrote a token that is not a state",
-    "gave_up": "the planner gave up, although a route exists",
-    "no_chain": "the drawing holds no walkable path from start to goal",
-    "hits_obstacle": "the route crosses an obstacle",
-    "too_long": "the route is over 10 % longer than the exact path",
-    "too_expensive": "the route costs over 5 % more than the exact path",
-    "stray_cells": "too many cells are drawn beside the route",
-    "unparseable": "the output holds no line from start to goal",
-    "wrong_end": "the line misses the start or the goal",
-    "other_path": "the route is not the one that the benchmark lists",
-    "no_claim": "the planner did not say that the goal is unreachable",
-    "exceeds_window": "the endpoints do not fit this network's window",
-}
 _RULE_DESCRIPTIONS = {
     "cell": "The published cell rule asks only for a short path of 2 m cells",
     "polyline": "The polyline rule asks only for a short line that touches no obstacle",
@@ -65,11 +50,7 @@ class Outcome:
     @property
     def verdict(self) -> str:
         """The result under the primary rule, as one line."""
-        if failure := self.score.failures[self.score.rule]:
-            return f"Not solved: {FAILURE_DESCRIPTIONS[failure]}"
-        if self.route.status == "found":
-            return f"Solved: a route of {self.route.length_m:,.0f} m"
-        return "Solved: no route exists, and the planner said so"
+        return format_verdict(self.route, self.score)
 
     def create_properties(self) -> dict[str, Any]:
         """Return the fields that a saved route has besides those of `wavesearch route`."""
