@@ -97,6 +97,24 @@ def test_cell_index_with_a_thousands_separator_is_rejected(tmp_path, number):
     assert parse_endpoint("43,734; 7.418") == (43.734, 7.418)
 
 
+@pytest.mark.parametrize(
+    ("last_row", "is_skipped"),
+    [
+        ("Total,,,,", True),
+        ("Grand Total:,4,6,8,10", True),
+        (",SUMME,6,8,10", True),
+        ("Total,9,9,7,7", False),  # a place of that name
+        ("c,4,6,8,10", False),
+    ],
+)
+def test_totals_row_is_skipped_with_a_warning(tmp_path, last_row, is_skipped):
+    path = tmp_path / "pairs.csv"
+    path.write_text(f"name,from_row,from_col,to_row,to_col\na,1,2,3,4\nb,3,4,5,6\n{last_row}\n")
+    table = PairTable.read(path, in_cells=True)
+    assert [line for line, _ in table.rows] == ([2, 3] if is_skipped else [2, 3, 4])
+    assert ["line 4" in warning for warning in table.warnings] == [True] * is_skipped
+
+
 def test_workbook_error_cell_costs_only_its_row(tmp_path):
     rows = [HEADER, ["#DIV/0!", *COORDINATES], ["b", "#N/A", 5e-05, 1, 2], ["c", 1, 5e-05, 1, 2]]
     path = write_workbook(tmp_path / "pairs.xlsx", pairs=rows, notes=[["#REF!"]])

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -24,6 +26,10 @@ _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252", "l
 _ENDPOINT_WORDS = (
     "from|start|origin|source|pickup|1",
     "to|goal|end|dest|destination|target|dropoff|2",
+)
+_TOTAL_LABEL = re.compile(
+    r"((grand|sub)\W?)?totals?|sum(me|ma|a)?|somme|totale|totaal|total g[eé]n[eé]ral"
+    r"|gesamt(summe)?|(gesamt)?ergebnis|yhteensä|i alt"
 )
 _DEGREE_WORDS = ("lat|latitude", "lon|lng|long|longitude")
 _CELL_WORDS = ("row", "col|column")
@@ -66,7 +72,11 @@ class PairTable:
         header, rows, endpoint_columns = table
         if not rows:
             raise InputError(f"{path} has a header but no rows. Add the pairs.")
-        return cls(header, rows, endpoint_columns, in_cells, warnings)
+        pairs = cls(header, rows, endpoint_columns, in_cells, warnings)
+        if not pairs._ends_with_totals():
+            return pairs
+        warning = f"Skipped line {rows[-1][0]} of {path.name}, which is a totals row."
+        return replace(pairs, rows=rows[:-1], warnings=[*warnings, warning])
 
     def parse_endpoints(self, row: Sequence[str]) -> tuple[Coordinates, Coordinates]:
         """Return the start and the goal in the cells `row`, or raise PointError."""
@@ -99,6 +109,22 @@ class PairTable:
                 name = f"input_{name}"
             record[name] = cell.strip()
         return {**record, **result}
+
+    def _ends_with_totals(self) -> bool:
+        """A place may be named "Total", so the row must also lack endpoints, or hold sums."""
+        *rows, last_row = (row for _, row in self.rows)
+        if not (rows and any(_TOTAL_LABEL.fullmatch(x.strip(" :").lower()) for x in last_row)):
+            return False
+        try:
+            totals = [*chain(*self.parse_endpoints(last_row))]
+        except PointError:
+            return True
+        pairs = []
+        for row in rows:
+            with suppress(PointError):
+                pairs.append([*chain(*self.parse_endpoints(row))])
+        sums = [sum(pair[index] for pair in pairs) for index in range(len(totals))]
+        return all(math.isclose(a, b, rel_tol=1e-3) for a, b in zip(totals, sums, strict=True))
 
     def _pad_row(self, row: Sequence[str]) -> list[str]:
         return [*row, *[""] * len(self.header)][: len(self.header)]
