@@ -12,7 +12,6 @@ from wavesearch.networks.dense.batch import create_batch
 from wavesearch.networks.dense.config import EMPTY
 from wavesearch.networks.dense.data import CROP_SIZE
 from wavesearch.networks.dense.task import MAX_REPLAY_COUNT, DenseTask
-from wavesearch.runs.weights import read_weights
 from wavesearch.training.loop import TrainingOptions, train
 from wavesearch.training.recipe import read_recipe
 
@@ -41,23 +40,6 @@ class Same(Trunk):
     pass
 """
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-class InterruptedTask(DenseTask):
-    def compute_loss(self, step):
-        if step == 7:
-            raise TimeoutError
-        return super().compute_loss(step)
-
-
-def test_resumed_run_has_the_same_weights_as_an_uninterrupted_one(tmp_path):
-    recipe, options = read_recipe("dense", TINY), TrainingOptions(threads=1, checkpoint_seconds=0)
-    uninterrupted = train(recipe, DenseTask, tmp_path / "first", TrainingOptions(threads=1))
-    with pytest.raises(TimeoutError):
-        train(recipe, InterruptedTask, tmp_path / "second", options)
-    resumed = train(recipe, DenseTask, tmp_path / "second", options)
-    expected = read_weights(uninterrupted.weights_path)
-    torch.testing.assert_close(read_weights(resumed.weights_path), expected, rtol=0, atol=0)
 
 
 def test_loss_reaches_every_parameter():

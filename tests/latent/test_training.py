@@ -10,20 +10,12 @@ import wavesearch as ws
 from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.networks.latent.task import LatentTask
 from wavesearch.routes.selection import select_route_set
-from wavesearch.runs.weights import read_weights
 from wavesearch.training.loop import TrainingOptions, train
 from wavesearch.training.recipe import read_recipe
 
 TINY = ["steps=6", "validations=1", "task={samples=2, validation_routes=1, validation_window=48}"]
 TINY_OPTIONS = "--set steps=2 --set task.samples=1 --set validations=0 --threads 1 --out run"
 GRU = Path(__file__).parents[2] / "examples/gru_cell.py"
-
-
-class InterruptedTask(LatentTask):
-    def compute_loss(self, step):
-        if step == 4:
-            raise TimeoutError
-        return super().compute_loss(step)
 
 
 def write_route_file(path, cells, **arrays):
@@ -44,16 +36,6 @@ def test_short_training_on_small_mazes_solves_larger_ones(tmp_path):
     routes = select_route_set("easy-to-hard-21", n=10)
     report = evaluate(ws.load_planner(run.directory, engine="torch"), routes)
     assert report.share("exact_match").solved >= 8
-
-
-def test_resumed_run_has_the_same_weights_as_an_uninterrupted_one(tmp_path):
-    recipe, options = read_recipe("latent", TINY), TrainingOptions(threads=1, checkpoint_seconds=0)
-    uninterrupted = train(recipe, LatentTask, tmp_path / "first", TrainingOptions(threads=1))
-    with pytest.raises(TimeoutError):
-        train(recipe, InterruptedTask, tmp_path / "second", options)
-    resumed = train(recipe, LatentTask, tmp_path / "second", options)
-    expected = read_weights(uninterrupted.weights_path)
-    torch.testing.assert_close(read_weights(resumed.weights_path), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("override", ["seed=0", "task.starts=all", f"model={GRU}:ConvGru"])

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from wavesearch.arrays import Int64Array
 from wavesearch.errors import InputError
@@ -13,6 +10,7 @@ from wavesearch.files import expand_user_path
 from wavesearch.routes.archive import is_route_archive, read_archive_paths
 from wavesearch.routes.selection import select_route_set
 from wavesearch.routes.sets import MAX_ROUTES, RouteSet
+from wavesearch.search.paths import find_path_error
 from wavesearch.search.query import Query
 
 
@@ -38,35 +36,19 @@ def read_own_paths(source: str, routes: RouteSet) -> list[Int64Array] | None:
     if not is_route_archive(path) or (paths := read_archive_paths(path)) is None:
         return None
     for index in range(len(routes)):
-        if fault := _find_fault(paths[index], routes.get_query(index)):
-            raise InputError(f"In {source}, the path of route {index} {fault}.")
+        if error := _find_route_error(paths[index], routes.get_query(index)):
+            raise InputError(f"In {source}, the path of route {index} {error}.")
     return [_remove_loops(cells) for cells in paths[: len(routes)]]
 
 
-def _find_fault(path: Int64Array, query: Query) -> str | None:
+def _find_route_error(path: Int64Array, query: Query) -> str | None:
     """Return why `path` is not a walkable route for `query`. An empty path means "no route"."""
     grid_map, start, goal = query
     if not len(path):
         return None
     if (endpoints := tuple(map(tuple, path[[0, -1]].tolist()))) != (start, goal):
         return f"runs from {endpoints[0]} to {endpoints[1]}, not from {start} to {goal}"
-    previous = np.concatenate([path[:1], path[:-1]])
-    steps, blocked = abs(path - previous), grid_map.blocked
-    faults: dict[str, Callable[[], Any]] = {
-        "leaves the map": lambda: ((path < 0) | (path >= grid_map.shape)).any(axis=1),
-        "skips a cell": lambda: steps.max(axis=1) > 1,
-        "enters an obstacle": lambda: blocked[*path.T],
-        "moves diagonally on a 4-connected map": lambda: (
-            steps.all(axis=1) & (grid_map.connectivity == 4)
-        ),
-        "cuts an obstacle's corner": lambda: (
-            blocked[previous[:, 0], path[:, 1]] | blocked[path[:, 0], previous[:, 1]]
-        ),
-    }
-    for description, find_cells in faults.items():
-        if len(cells := path[find_cells()]):
-            return f"{description} at {tuple(cells[0].tolist())}"
-    return None
+    return find_path_error(path, grid_map)
 
 
 def _remove_loops(path: Int64Array) -> Int64Array:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from wavesearch.arrays import FULL_REGION, Float64Array, Int64Array, Mask, Region
@@ -74,13 +77,29 @@ def rasterize_polyline(points: Int64Array, blocked: Mask) -> Int64Array:
 
 
 def is_path_walkable(path: Int64Array, grid_map: Map) -> bool:
-    """Return whether the adjacent cells `path` (n, 2) are free, and each move is allowed."""
-    (rows, columns), blocked = path.T, grid_map.blocked
-    if grid_map.connectivity == 4 and np.diff(path, axis=0).all(axis=1).any():
-        return False
-    # The two cells beside each move. For a move that is not diagonal, they are its own two.
-    is_corner_cut = blocked[rows[:-1], columns[1:]] | blocked[rows[1:], columns[:-1]]
-    return not (blocked[rows, columns].any() or is_corner_cut.any())
+    """Return whether the cells `path` (n, 2) are free, and each move is allowed."""
+    return find_path_error(path, grid_map) is None
+
+
+def find_path_error(path: Int64Array, grid_map: Map) -> str | None:
+    """Return what makes `path` (n, 2) unwalkable, such as "skips a cell at (2, 3)", or None."""
+    previous, blocked = np.concatenate([path[:1], path[:-1]]), grid_map.blocked
+    steps = abs(path - previous)
+
+    def iterate_checks() -> Iterator[tuple[str, Any]]:
+        yield "leaves the map", ((path < 0) | (path >= grid_map.shape)).any(axis=1)
+        yield "skips a cell", steps.max(axis=1) > 1
+        yield "enters an obstacle", blocked[*path.T]
+        if grid_map.connectivity == 4:
+            yield "moves diagonally on a 4-connected map", steps.all(axis=1)
+        # The two cells beside each move. For a move that is not diagonal, they are its own two.
+        is_corner_cut = blocked[previous[:, 0], path[:, 1]] | blocked[path[:, 0], previous[:, 1]]
+        yield "cuts an obstacle's corner", is_corner_cut
+
+    for description, is_invalid in iterate_checks():
+        if is_invalid.any():
+            return f"{description} at {tuple(path[is_invalid.argmax()].tolist())}"
+    return None
 
 
 def leaves_map(points: Float64Array | Int64Array, shape: tuple[int, int]) -> bool:
