@@ -4,12 +4,13 @@ import importlib.metadata
 import os
 import subprocess
 import sys
-from unittest.mock import Mock
+from unittest.mock import Mock, mock_open
 
 import pytest
 
 from wavesearch.config import read_toml
 from wavesearch.errors import InputError
+from wavesearch.hardware import get_core_count
 
 COMMAND = [sys.executable, "-c", "from wavesearch.cli import main; main()"]
 
@@ -58,10 +59,14 @@ def test_failed_allocation_is_not_reported_as_bug(wavesearch, monkeypatch, messa
     assert (exit_code, "needs more memory" in stderr, message in stderr) == (2, True, True)
 
 
-def test_core_count_follows_python_cpu_count():
-    program = "from wavesearch.hardware import get_core_count; print(get_core_count())"
-    environment = os.environ | {"PYTHON_CPU_COUNT": "37"}
-    assert int(subprocess.check_output([sys.executable, "-c", program], env=environment)) == 37
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")
+def test_core_count_follows_container_quota(monkeypatch):
+    get_core_count()  # imports joblib before `open` is replaced
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(os.path, "exists", lambda path: path == "/sys/fs/cgroup/cpu.max")
+    monkeypatch.setattr("builtins.open", mock_open(read_data="250000 100000"))
+    assert get_core_count.__wrapped__() == 3
 
 
 @pytest.mark.parametrize(

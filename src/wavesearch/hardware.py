@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     import torch
 
 
+@cache
 def get_core_count() -> int:
-    """Return the number of cores that this process may use. PYTHON_CPU_COUNT overrides it."""
-    if sys.version_info < (3, 13):  # only on GPU images, which run Linux
-        return len(os.sched_getaffinity(0))
-    return os.process_cpu_count() or 1
+    """Return the number of cores that this process may use, within a container's CPU quota."""
+    import joblib  # takes as long as several routes, so a single route does not call this
+
+    return int(joblib.cpu_count())
 
 
 @cache

@@ -18,6 +18,7 @@ from typing import NamedTuple, Protocol
 from numpy.typing import ArrayLike
 
 from wavesearch.arrays import Float32Array, Mask, Region
+from wavesearch.hardware import get_core_count
 from wavesearch.search.planner import Planner, PlannerTraits
 from wavesearch.search.query import Query
 from wavesearch.search.route import PlannerOutput, State, Step, TerminationReason
@@ -75,7 +76,8 @@ class RolloutModel[S: Scratchpad](PlannerTraits, ABC):
     """A network that maps (map, scratchpad, state) to (next scratchpad, next state)."""
 
     batch_size: int = 1  # rollouts that share a pass
-    worker_count: int = 1  # threads, each with its own batch
+    worker_count: int | None = 1  # threads, each with its own batch; None means one per core
+    max_worker_count: int = 2**16
     can_claim_no_route: bool = True  # by reaching DONE without BACK
     animates_initial_scratchpad: bool = False  # whether a GIF shows it, as pass 0
 
@@ -192,7 +194,9 @@ class LoopedPlanner[S: Scratchpad](Planner):
     def plan_with_progress(
         self, queries: Sequence[Query], on_finished: Callable[[int], object]
     ) -> list[PlannerOutput]:
-        worker_count = max(min(self.model.worker_count, len(queries)), 1)
+        worker_count = max(min(self.model.max_worker_count, len(queries)), 1)
+        if worker_count > 1:
+            worker_count = min(worker_count, self.model.worker_count or get_core_count())
         batch_size = min(self.model.batch_size, -(-len(queries) // worker_count))
         pending_indices: SimpleQueue[int | None] = SimpleQueue()
         for index in [*range(len(queries)), *[None] * worker_count]:

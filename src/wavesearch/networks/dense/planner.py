@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from wavesearch.arrays import Float32Array, Region
 from wavesearch.errors import QueryTooLargeError
 from wavesearch.geometry import CellRectangle
-from wavesearch.hardware import get_core_count
 from wavesearch.networks.backends import Backend, TorchBackend
 from wavesearch.networks.dense.config import (
     BACK_STEP,
@@ -34,7 +33,6 @@ from wavesearch.search.rollout import LoopedPlanner, RolloutOverrides
 from wavesearch.search.route import STATES, CellState, State, Step
 
 MAX_MAP_SIZE = 2048  # of a square map, in pixels; its cached activations take 1 GB
-MAX_WORKERS = 4  # each holds one route's activations
 STALL_PASSES = 10  # in which the wave neither grows to a new size nor retreats
 COST_MARGIN = 1.15  # the wave's costs are approximate
 
@@ -90,6 +88,7 @@ class DenseScratchpad(ModuleScratchpad):
 
 class DenseRolloutModel(ModuleRolloutModel[DenseScratchpad]):
     cell_size, line_width = CELL_SIZE, 3 * CELL_SIZE
+    max_worker_count = 4  # each holds one route's activations
 
     def __init__(self, backend: Backend, band: float, *, is_batched: bool) -> None:
         super().__init__(backend)
@@ -155,5 +154,5 @@ def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[DenseScratchpad]:
     else:
         model = DenseRolloutModel(CpuBackend(loader, config), config.band, is_batched=False)
     if loader.uses_onnx:  # a call is too small to share among threads, so each takes its own routes
-        model.worker_count = min(runtime.threads or get_core_count(), MAX_WORKERS)
+        model.worker_count = runtime.threads
     return loader.create_planner(model)
