@@ -17,7 +17,8 @@ from wavesearch.errors import RunError
 from wavesearch.files import get_packaged_path
 from wavesearch.networks.published.config import PublishedConfig
 from wavesearch.networks.published.data import CachedPredictions, TeacherStore
-from wavesearch.networks.published.task import PublishedTask, PublishedTaskConfig, compute_cell_loss
+from wavesearch.networks.published.loss import compute_losses
+from wavesearch.networks.published.task import PublishedTask, PublishedTaskConfig
 from wavesearch.networks.published.teacher import get_state_index
 from wavesearch.routes.sampling import route_set
 from wavesearch.runs.weights import read_weights
@@ -126,7 +127,10 @@ def test_validation_reports_tidy_and_cell_rules():
 def test_cell_loss_weights_positive_and_changed_cells():
     logits = torch.tensor([0.0, 0.0, math.log(3), math.log(3)])  # probabilities 1/2 and 3/4
     targets, inputs = torch.tensor([[0, 1, 0, 1], [0, 1, 1, 0]]).bool()
-    loss = compute_cell_loss(logits, targets, inputs, 7.0, torch.tensor(5.0))
+    states = torch.tensor([0])
+    loss, _ = compute_losses(
+        logits, torch.zeros(1, 4), inputs, targets, states, 7.0, torch.tensor(5.0)
+    )
     expected = (8 * math.log(2) + 6 * math.log(4) + 42 * math.log(4 / 3)) / (1 + 7 + 6 + 42)
     assert loss == pytest.approx(expected)
 

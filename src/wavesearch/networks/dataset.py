@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -78,9 +78,8 @@ def _has_dataset(spec: ModelSpec) -> bool:
 
 
 def _create_item(rollout: TeacherRollout, pass_index: int) -> dict[str, Tensor]:
-    def to_tensor(planes: Any) -> Tensor:
-        array: NDArray[Any] = np.asarray(planes, np.float32)
-        return torch.from_numpy(array)
+    def to_tensor(planes: ArrayLike) -> Tensor:
+        return torch.from_numpy(np.asarray(planes, np.float32))
 
     return {
         "planes": to_tensor(rollout.planes),

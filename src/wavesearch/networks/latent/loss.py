@@ -1,4 +1,8 @@
-"""The latent network's loss. Its only labels are the moves along a few finished routes."""
+"""The latent network's loss. Its only labels are the moves along a few finished routes.
+
+A sample (`data.py`) is a search on a crop, which has run for `age` iterations and continues here.
+A labelled cell's `deadline` is its route's length to the goal, times `task.deadline`.
+"""
 
 from __future__ import annotations
 

@@ -41,8 +41,6 @@ SHARD_SIZE = 2000  # routes per cache file; an interrupted build resumes at the 
 DILATION_PROBABILITY, SHIFT_PROBABILITY = 0.5, 0.5
 DROPOUT_PROBABILITY, SPECKLE_PROBABILITY = 0.05, 0.002
 
-# The source code that determines the content of each cache.
-
 # Maps packed planes, scratchpads and state indices to the next scratchpads.
 type PredictFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 

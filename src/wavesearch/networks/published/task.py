@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
-from torch.nn import functional
 
 from wavesearch.errors import RunError
 from wavesearch.networks.backends import TorchBackend
 from wavesearch.networks.loading import ModelLoader, Weights
 from wavesearch.networks.published.config import PublishedConfig
 from wavesearch.networks.published.data import CachedPredictions, TeacherStore, add_noise
+from wavesearch.networks.published.loss import compute_losses
 from wavesearch.networks.published.model import WaveTransformer
 from wavesearch.networks.published.planes import includes_class_planes
 from wavesearch.networks.published.planner import MODEL_NAME, PublishedNetwork
@@ -110,6 +110,7 @@ class PublishedTask(Task[PublishedConfig, PublishedTaskConfig]):
         config, store, progress = self.config, self._store, step / self.recipe.steps
         symmetry_index = self._sampler.start_step(step)
         route_indices, passes_done = self._sample_passes(config.batch)
+        # An on-policy input is a cached prediction, or continues the previous step's route.
         on_policy_probability = config.own_share if progress >= config.own_from else 0
         on_policy = self._sampler.sample_uniform(config.batch) < on_policy_probability
         if self._carried:
@@ -171,10 +172,15 @@ class PublishedTask(Task[PublishedConfig, PublishedTaskConfig]):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the cells' loss, the state's loss, and the predicted scratchpads."""
         cell_logits, state_logits = self._run_model(self.model, planes, inputs, states)
-        cell_loss = compute_cell_loss(
-            cell_logits, targets, inputs, self._positive_weight, changed_weight
+        cell_loss, token_loss = compute_losses(
+            cell_logits,
+            state_logits,
+            inputs,
+            targets,
+            next_states,
+            self._positive_weight,
+            changed_weight,
         )
-        token_loss = functional.cross_entropy(state_logits, next_states)
         return cell_loss, self.config.token_weight * token_loss, cell_logits >= 0
 
     def _run_model(
@@ -215,19 +221,3 @@ class PublishedTask(Task[PublishedConfig, PublishedTaskConfig]):
             (loader.cache_key, self.config.bf16, self.device.type),
             self.config.batch,
         )
-
-
-def compute_cell_loss(
-    logits: Tensor, targets: Tensor, inputs: Tensor, positive_weight: float, changed_weight: Tensor
-) -> Tensor:
-    """Return the weighted mean of the binary cross entropy over all cells.
-
-    A cell's weight is `positive_weight` if its target is marked, and otherwise 1. It is multiplied
-    by 1 + `changed_weight` where `targets` differs from `inputs`.
-    """
-    class_weights = torch.where(targets, positive_weight, 1.0)
-    weights = class_weights * (1 + changed_weight * (targets != inputs))
-    total = functional.binary_cross_entropy_with_logits(
-        logits, targets.float(), weights, reduction="sum"
-    )
-    return total / weights.sum()
