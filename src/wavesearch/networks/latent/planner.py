@@ -10,7 +10,6 @@ import numpy as np
 
 from wavesearch.arrays import Cell, Float32Array, Int32Array, Region, UInt8Array
 from wavesearch.errors import InputError, QueryTooLargeError
-from wavesearch.hardware import get_core_count
 from wavesearch.networks.backends import Backend, TorchBackend, load_backend
 from wavesearch.networks.latent.config import OUTPUT_CHANNELS, LatentConfig
 from wavesearch.networks.latent.cpu_backend import CpuBackend, SparseScratchpad
@@ -161,7 +160,7 @@ def load_planner(run: Run | Weights, runtime: Runtime) -> LoopedPlanner[Any]:
     ):
         model = SparseRolloutModel(CpuBackend(loader.load_function, config))
         if loader.uses_onnx:  # a call is too small to share, so each thread takes its own routes
-            model.worker_count = runtime.threads or get_core_count()
+            model.worker_count = runtime.threads
     else:
         loader.uses_onnx = runtime.engine == "onnx"
         example_planes = np.zeros((3, 16, 24), np.bool_)
