@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PINNED := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bundle pins reproduce-published device-speed
+.PHONY: demo test lint bundle exports pins reproduce-published device-speed
 
 demo: .venv/.installed
 	$(BIN)/wavesearch demo
@@ -18,6 +18,10 @@ lint: .venv/.installed-dev
 
 bundle: .venv/.installed
 	$(BIN)/wavesearch bundle frontier --only helsinki --only monaco --only maze-
+
+# The packaged runs' ONNX files. Run it after changing those runs, or a network's model or planner.
+exports: .venv/.installed
+	$(BIN)/python data/export_networks.py
 
 # These install nothing: without .venv they run on the python3 of the machine, such as a GPU image's.
 DEVICE ?= cpu
