@@ -49,7 +49,7 @@ def add_false_fronts(scratchpad: Scratchpad, rng: Generator, probability: float)
     if isinstance(scratchpad, PublishedScratchpad):
         scratchpad.cells |= rng.random(scratchpad.cells.shape) < probability
         return
-    is_candidate = (scratchpad.cell_state == EMPTY) & ~scratchpad.blocked
+    is_candidate = (scratchpad.cell_state == EMPTY) & ~scratchpad.planes.blocked
     scratchpad.cell_state[is_candidate & (rng.random(is_candidate.shape) < probability)] = OPEN
     scratchpad.recompute_active_patches()
 

@@ -27,7 +27,14 @@ from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.evaluation.route_sets import RouteOptions
 from wavesearch.networks.dense.teacher import UNREACHABLE, search_from_seeds
 from wavesearch.networks.frontier import teacher
-from wavesearch.networks.frontier.layout import BUDGET_OUTPUT, EMPTY, KEEP_PARENT, PARENT_LOGITS
+from wavesearch.networks.frontier.labels import OPTIMAL, Labels
+from wavesearch.networks.frontier.layout import (
+    BUDGET_OUTPUT,
+    EMPTY,
+    KEEP_PARENT,
+    PARENT_LOGITS,
+    PRICE_WEIGHT,
+)
 from wavesearch.networks.frontier.planner import FrontierRolloutModel
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad, list_cells
 from wavesearch.planners import load_planner
@@ -38,7 +45,6 @@ from wavesearch.runs.run import Run, find_run
 from wavesearch.search.cells import downsample_mask, upsample_mask
 from wavesearch.search.dijkstra import (
     COLUMN_STEP,
-    FORBIDDEN_MOVES,
     ROW_STEP,
     get_blocked_moves,
     run_dijkstra,
@@ -102,9 +108,7 @@ def find_deviations(
     """Return the free-running route for `query`, and its deviations in the order of passes."""
     if isinstance(planner.model, FrontierRolloutModel):
         task = (run.config.recipe or {}).get("task", {})
-        return _find_label_deviations(
-            planner, query, task.get("price_weight", teacher.PRICE_WEIGHT)
-        )
+        return _find_label_deviations(planner, query, task.get("price_weight", PRICE_WEIGHT))
     advance = run.config.size.get("band") or run.config.size["front_m"]
     steps = list(planner.trace(*query, ignore_prices=True))
     route = steps[-1].route
@@ -190,24 +194,24 @@ def _compare_with_teacher(
     """Yield the deviations of `step`, the output of a pass on `scratchpad` in `state`."""
     assert step.parents is not None
     state_index = STATES.index(state)
-    labels = teacher.Labels.allocate(scratchpad.select_active_patches(state_index))
+    labels = Labels.allocate(scratchpad.select_active_patches(state_index))
     teacher.fill_labels(scratchpad, state_index, price_weight, labels, 0)
     cells = list_cells(scratchpad.active_patches)
-    is_inside = (cells < scratchpad.blocked.shape).all(axis=1)
-    (rows, columns), optimal = cells[is_inside].T, labels.classes[is_inside] == teacher.OPTIMAL
+    is_inside = (cells < scratchpad.planes.blocked.shape).all(axis=1)
+    (rows, columns), optimal = cells[is_inside].T, labels.classes[is_inside] == OPTIMAL
     optimal_states, optimal_parents, _ = np.split(optimal, [PARENT_LOGITS, BUDGET_OUTPUT], axis=1)
     indices = np.arange(len(rows))
     optimal_parents[indices, scratchpad.parent[rows, columns]] |= optimal_parents[:, KEEP_PARENT]
     cell_states, parents = step.pad[rows, columns], step.parents[rows, columns]
-    planes = [scratchpad.blocked, scratchpad.cell_state, step.pad, step.parents]
+    planes = [scratchpad.planes.blocked, scratchpad.cell_state, step.pad, step.parents]
     create_deviation = partial(_create_deviation, step, state, planes)
     has_wrong_state = ~optimal_states[indices, cell_states]
     has_wrong_parent = (cell_states != EMPTY) & ~optimal_parents[indices, parents]
     for index in np.flatnonzero(has_wrong_state | has_wrong_parent):
         cell, direction = (int(rows[index]), int(columns[index])), int(parents[index])
         parent_cell = cell[0] + ROW_STEP[direction], cell[1] + COLUMN_STEP[direction]
-        blocked_moves = get_blocked_moves(scratchpad.blocked, *cell, False)
-        is_blocked = (blocked_moves | FORBIDDEN_MOVES[scratchpad.connectivity]) >> direction & 1
+        blocked_moves = get_blocked_moves(scratchpad.planes.blocked, *cell, False)
+        is_blocked = (blocked_moves | scratchpad.wave.forbidden_moves) >> direction & 1
         is_valid_parent = not is_blocked and step.pad[parent_cell] != EMPTY
         if has_wrong_state[index]:
             names = [CellState(int(value)).name for value in np.flatnonzero(optimal_states[index])]
@@ -222,7 +226,7 @@ def _compare_with_teacher(
             )
     expected_state = STATES[teacher.compute_next_state(scratchpad, state_index)]
     if step.state is not expected_state:
-        yield create_deviation(scratchpad.goal, "state", step.state, [expected_state])
+        yield create_deviation(scratchpad.wave.goal, "state", step.state, [expected_state])
 
 
 def _create_deviation(

@@ -10,6 +10,7 @@ import numpy as np
 from wavesearch.arrays import Float32Array, Int64Array
 from wavesearch.networks.frontier import teacher
 from wavesearch.networks.frontier.data import TrainingSample
+from wavesearch.networks.frontier.labels import Labels
 from wavesearch.networks.frontier.layout import (
     BACK,
     CELLS,
@@ -32,7 +33,7 @@ class BatchInputs(NamedTuple):
     back_features: Any
     back_neighbours: Any
     draw_features: Any
-    classes: Any  # [cells, OUTPUTS]: this and the next are `teacher.Labels`
+    classes: Any  # [cells, OUTPUTS]: this and the next are `Labels`
     targets: Any
     predicates: Any  # [cells, PREDICATE_COUNT]
     cell_weights: Any  # [cells]
@@ -57,7 +58,7 @@ def create_batch(
     sees_price: bool,
 ) -> Batch:
     """Encode and label `samples`. The last three arguments are keys of the recipe's [task]."""
-    scratchpads = [sample.create_scratchpad(size) for sample in samples]
+    scratchpads = [sample.create_scratchpad(size, price_weight * sees_price) for sample in samples]
     groups, first_tokens, offsets = [], [0], np.empty(len(samples), np.int64)
     for state in (SEARCH, BACK, DRAW):
         indices = [index for index, sample in enumerate(samples) if sample.state == state]
@@ -68,7 +69,7 @@ def create_batch(
     if not sees_price:
         search.features[..., PRICE] = 0
     features = np.concatenate([group.features for group in groups])
-    labels = teacher.Labels.allocate(len(features))
+    labels = Labels.allocate(len(features))
     for sample, scratchpad, offset in zip(samples, scratchpads, offsets.tolist(), strict=True):
         teacher.fill_labels(scratchpad, sample.state, price_weight, labels, offset)
     token_weights = np.repeat([1, back_weight, DRAW_WEIGHT], np.diff(first_tokens))

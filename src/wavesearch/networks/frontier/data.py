@@ -8,7 +8,6 @@ import numpy as np
 from numpy.random import Generator
 
 from wavesearch.arrays import Cell, Float32Array, Mask, UInt8Array
-from wavesearch.maps.grid_map import Map
 from wavesearch.networks.frontier.crops import CROP_SHAPE, CROP_SIZE
 from wavesearch.networks.frontier.layout import (
     BACK,
@@ -21,6 +20,7 @@ from wavesearch.networks.frontier.layout import (
     FrontierSize,
 )
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad
+from wavesearch.networks.frontier.wave import Planes, create_wave
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP
 from wavesearch.search.query import Query
 from wavesearch.training.symmetries import apply_symmetry, transform_cell, transform_directions
@@ -42,24 +42,38 @@ class TrainingSample:
     state: int = SEARCH
     pass_count: int = 0
     connectivity: int = 8
+    goal_weight: float = 0.0  # this and the next are fields of Wave
+    target: Cell = (0, 0)
 
     @classmethod
     def from_query(cls, query: Query) -> TrainingSample:
-        """Return the sample of the first pass."""
+        """Return the sample of the first pass of a plain wave."""
         grid_map, start, goal = query
         cell_state, parent = np.zeros((2, *grid_map.shape), np.uint8)
         cell_state[start] = OPEN
         planes = grid_map.blocked, grid_map.price, cell_state, parent, np.zeros_like(grid_map.price)
-        return cls(*planes, start, goal, connectivity=grid_map.connectivity)
+        return cls(*planes, start, goal, connectivity=grid_map.connectivity, target=goal)
 
-    def create_scratchpad(self, size: FrontierSize) -> FrontierScratchpad:
+    def create_scratchpad(self, size: FrontierSize, price_weight: float) -> FrontierScratchpad:
         """Return a scratchpad that reads and writes this sample's planes."""
-        grid_map = Map(self.blocked, self.price, connectivity=self.connectivity)
-        scratchpad = FrontierScratchpad(Query(grid_map, self.start, self.goal), size)
-        scratchpad.cell_state, scratchpad.parent = self.cell_state, self.parent
-        scratchpad.remaining_budget = self.remaining_budget
+        marks = self.cell_state, self.parent, self.remaining_budget
+        cells = self.start, self.goal, self.target
+        wave = create_wave(size, *cells, self.goal_weight, price_weight, self.connectivity)
+        scratchpad = FrontierScratchpad(Planes(self.blocked, self.price, *marks), wave)
         scratchpad.recompute_active_patches()
         return scratchpad
+
+    def direct_wave(self, max_goal_weight: float, rng: Generator) -> None:
+        """Set a random goal weight from 0 to `max_goal_weight`, most often one of the two.
+
+        The goal of a real route is mostly outside a crop, so the target often is too.
+        """
+        if self.connectivity == 8:
+            self.goal_weight = max_goal_weight * float(np.clip(rng.uniform(-0.75, 3), 0, 1))
+        if rng.random() < 0.65:
+            angle, distance = rng.uniform(0, 2 * np.pi), CROP_SIZE * 30 ** rng.random()
+            offset = distance * np.array([np.sin(angle), np.cos(angle)])
+            self.target = tuple((CROP_SIZE // 2 + offset).astype(int).tolist())
 
     def copy(self) -> TrainingSample:
         names = "cell_state", "parent", "remaining_budget"
@@ -72,9 +86,11 @@ class TrainingSample:
         parent = transform_directions(self.parent, index)
         planes = self.blocked, self.price, self.cell_state, parent, self.remaining_budget
         blocked, price, cell_state, parent, budget = (apply_symmetry(x, index) for x in planes)
-        start, goal = (transform_cell(cell, CROP_SIZE, index) for cell in (self.start, self.goal))
+        cells = self.start, self.goal, self.target
+        start, goal, target = (transform_cell(cell, CROP_SIZE, index) for cell in cells)
         planes = blocked, price, cell_state, parent, budget
-        return TrainingSample(*planes, start, goal, self.state, 0, self.connectivity)
+        rest = self.state, 0, self.connectivity, self.goal_weight
+        return TrainingSample(*planes, start, goal, *rest, target)
 
 
 def create_reached_goal_sample(

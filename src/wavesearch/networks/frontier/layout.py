@@ -25,6 +25,8 @@ CELL_STATE = 5  # 5, one-hot
 DIRECTIONS = 10  # 8: in SEARCH, the blocked moves; in BACK, the parent direction, one-hot
 CURSOR_DIRECTIONS = 18  # 8: in BACK, a cursor's parent direction, one-hot
 ORPHAN = 18  # in SEARCH: an open cell whose parent direction points at an empty cell
+HEADING = 19  # 2: in SEARCH, α × the unit vector to the goal
+BORDER = 21  # in SEARCH: a cell with a move to an empty cell of an inactive patch
 STATE = 26  # 3, one-hot
 FEATURES = 29
 
@@ -41,6 +43,9 @@ PREDICATE_COUNT = 4
 # An open cell's remaining budget is the cost that the wave may still spend from it.
 BUDGET_SCALE = 3.0  # features and outputs hold the budget divided by this
 MIN_BUDGET, MAX_BUDGET = -0.5, 10.0
+# The fraction of each price above 1 that the wave counts. A value below 1 resolves near ties in
+# favour of the shorter path, so that a small budget error cannot select a much longer route.
+PRICE_WEIGHT = 0.8
 BACK_STEPS = 2  # parent pointers that a cursor follows in one pass
 
 # Bounded, because a model is allocated before its weights are validated.
@@ -73,3 +78,13 @@ class FrontierSize(BaseConfig):
     )
     back_trunk: bool = Field(default=False, description="A second trunk for BACK")
     sees_orphans: bool = Field(default=False, description="An input that marks orphans")
+    blocked_logit: float = Field(
+        default=-56, le=0, description="The initial logit of a parent across a blocked move"
+    )
+    goal_weight: float = Field(
+        default=0,
+        ge=0,
+        le=0.9,
+        description="α, the fraction of its progress towards the goal that a move saves; "
+        "above 0, it replaces `region`",
+    )

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from wavesearch.networks.frontier import teacher
 from wavesearch.networks.frontier.batch import BatchInputs
+from wavesearch.networks.frontier.labels import OPTIMAL, SUBOPTIMAL
 from wavesearch.networks.frontier.layout import (
     BUDGET_OUTPUT,
     BUDGET_SCALE,
@@ -70,12 +71,12 @@ def compute_cell_losses(
 ) -> tuple[Tensor, Tensor]:
     """Return two losses per cell: one penalises invalid outputs, the other all non-optimal ones.
 
-    All arguments are [cells, OUTPUTS]; the last two are the fields of `teacher.Labels`.
+    All arguments are [cells, OUTPUTS]; the last two are the fields of `Labels`.
     """
     # With the cells on the last axis, every operation below is vectorised.
     outputs, label_classes, targets = (x.T.contiguous() for x in (outputs, label_classes, targets))
-    valid = (label_classes >= teacher.SUBOPTIMAL).float()
-    optimal = (label_classes == teacher.OPTIMAL).float()
+    valid = (label_classes >= SUBOPTIMAL).float()
+    optimal = (label_classes == OPTIMAL).float()
     state_rows, parent_rows = slice(PARENT_LOGITS), slice(PARENT_LOGITS, BUDGET_OUTPUT)
     state_probabilities = outputs[state_rows].softmax(dim=0)
     parent_probabilities = outputs[parent_rows].softmax(dim=0)

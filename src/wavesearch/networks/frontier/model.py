@@ -84,7 +84,7 @@ class Transformer(nn.Module):
 class PerCellHead(nn.Module):
     """The outputs and predicate logits of each cell, from its own features only."""
 
-    def __init__(self) -> None:
+    def __init__(self, blocked_logit: float) -> None:
         super().__init__()
         self.outputs = nn.Linear(FEATURES, OUTPUTS)
         self.facts = nn.Linear(FEATURES, PREDICATE_COUNT)
@@ -99,7 +99,8 @@ class PerCellHead(nn.Module):
             # Turn the reached goal into a cursor.
             weight[CURSOR, GOAL], weight[CURSOR, CELL_STATE + EMPTY] = 16, -16
             # Penalise parents across blocked moves by more than sharp prices add to their logits.
-            weight[PARENT_LOGITS:keep_parent, DIRECTIONS : DIRECTIONS + 8] = -56 * torch.eye(8)
+            blocked_moves = slice(DIRECTIONS, DIRECTIONS + 8)
+            weight[PARENT_LOGITS:keep_parent, blocked_moves] = blocked_logit * torch.eye(8)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         cells = features.reshape(-1, FEATURES)
@@ -128,7 +129,7 @@ class FrontierModel(PassModel):
 
     def __init__(self, size: FrontierSize, custom_code: CustomCode | None = None) -> None:
         trunk_class = custom_code.load_class(nn.Module) if custom_code else Transformer
-        super().__init__(trunk_class(size), PerCellHead())
+        super().__init__(trunk_class(size), PerCellHead(size.blocked_logit))
         self.state_token = StateToken(PREDICATE_COUNT, state_count=4)
         self.back_trunk: nn.Module | None = trunk_class(size) if size.back_trunk else None
 

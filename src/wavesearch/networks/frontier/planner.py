@@ -16,12 +16,14 @@ from wavesearch.networks.frontier.layout import (
     DRAW,
     FEATURES,
     PREDICATE_COUNT,
+    PRICE_WEIGHT,
     SEARCH,
     FrontierSize,
 )
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad, create_token_batch
 from wavesearch.networks.frontier.staged import run_stages
-from wavesearch.networks.frontier.tokens import pool_predicates
+from wavesearch.networks.frontier.tokens import fill_features, pool_predicates
+from wavesearch.networks.frontier.wave import choose_goal_weight
 from wavesearch.networks.loading import ModelLoader
 from wavesearch.networks.runtime import (
     ArrayFunction,
@@ -56,6 +58,8 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
     ) -> None:
         self._run_trunks, self._run_cell_head = (run_search, run_back), run_cell_head
         self._run_state_token, self.size = run_state_token, size
+        self.goal_weight = size.goal_weight  # α; 0 gives the plain wave
+        self.price_weight = 0.0  # the teacher's
         # For a large pass of one route, which can share the cores.
         self.run_long_search = run_search
         self.batch_size = 32 if device == "cpu" else 256
@@ -70,7 +74,8 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
         return cls(run_search, run_back, run_cell_head, run_state_token, size, device)
 
     def create_scratchpad(self, query: Query) -> FrontierScratchpad:
-        return FrontierScratchpad(query, self.size)
+        goal_weight = choose_goal_weight(query, self.goal_weight)
+        return FrontierScratchpad.from_query(query, self.size, goal_weight, self.price_weight)
 
     def run_pass(
         self, scratchpads: Sequence[FrontierScratchpad], states: Sequence[State]
@@ -110,7 +115,7 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
         outputs, predicates = run_trunk(batch.features, batch.neighbours)
         for scratchpad, offset in zip(scratchpads, batch.offsets, strict=False):
             has_changed = scratchpad.write_outputs(scratchpad.active_patches, outputs, offset)
-            scratchpad.end_pass(has_changed)
+            scratchpad.end_pass(state, has_changed)
         return pool_predicates(predicates, np.array(batch.offsets))
 
     def _run_draw_pass(self, scratchpad: FrontierScratchpad) -> Float32Array:
@@ -119,11 +124,11 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
         for first in range(0, scratchpad.select_active_patches(DRAW), DRAW_CHUNK_TOKENS):
             patches = scratchpad.active_patches[first : first + DRAW_CHUNK_TOKENS]
             features = np.zeros((len(patches), CELLS, FEATURES), np.float32)
-            scratchpad.fill_features(DRAW, patches, features, 0)
+            fill_features(scratchpad.planes, scratchpad.wave, DRAW, patches, patches, features, 0)
             outputs, predicates = self._run_cell_head(features)
             has_changed |= scratchpad.write_outputs(patches, outputs, 0)
             pooled = np.maximum(pooled, pool_predicates(predicates, np.array([0, len(patches)]))[0])
-        scratchpad.end_pass(has_changed)
+        scratchpad.end_pass(DRAW, has_changed)
         return pooled
 
 
@@ -157,7 +162,9 @@ def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[FrontierScratchpad
             rollout_model.run_long_search = load_search(thread_count=thread_count)
     planner = loader.create_planner(rollout_model)
     task, spec = (run.config.recipe or {}).get("task", {}), run.spec
-    if not task.get("sees_price", True):
+    if task.get("sees_price", True):
+        rollout_model.price_weight = task.get("price_weight", PRICE_WEIGHT)
+    else:
         description = spec.input_description.replace(", prices", "")
         spec = replace(spec, input_description=description, uses_prices=False)
     planner.spec = replace(spec, supports_four_connectivity=bool(task.get("four_connected")))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,18 +16,18 @@ from wavesearch.arrays import (
     allocate_lazy_zeros,
     copy_region,
 )
-from wavesearch.networks.frontier import tokens
+from wavesearch.networks.frontier import selection, tokens
 from wavesearch.networks.frontier.layout import (
+    BACK,
     CELL_STATE_COUNT,
     CELLS,
-    DRAW,
     EMPTY,
     FEATURES,
     OPEN,
     SEARCH,
     FrontierSize,
 )
-from wavesearch.search.dijkstra import FORBIDDEN_MOVES
+from wavesearch.networks.frontier.wave import Planes, Wave, create_wave
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import PassOutputs
 from wavesearch.search.route import CellState, State, Step
@@ -38,26 +38,43 @@ STALL_PASSES = 10  # consecutive passes without a changed cell state that end a 
 class FrontierScratchpad:
     """Per cell: a cell state, a parent direction, and an open cell's remaining budget."""
 
-    def __init__(self, query: Query, size: FrontierSize) -> None:
-        """Open the start cell of `query`, for a network of `size`."""
-        grid_map, start, goal = query
-        self.blocked, self.price, self.size = grid_map.blocked, grid_map.price, size
-        self.connectivity = grid_map.connectivity
-        self.start, self.goal = (int(start[0]), int(start[1])), (int(goal[0]), int(goal[1]))
-        self.cell_state = allocate_lazy_zeros(grid_map.shape, np.uint8)
-        self.parent = allocate_lazy_zeros(grid_map.shape, np.uint8)
-        self.remaining_budget = allocate_lazy_zeros(grid_map.shape, np.float32)
-        self.cell_state[self.start] = OPEN
-        self.max_passes = 3 * grid_map.free_cell_count + 20
-        self.token_count = 0
+    def __init__(self, planes: Planes, wave: Wave, max_passes: int = 0) -> None:
+        """Continue from `planes`, whose only mark is the start. See `recompute_active_patches`."""
+        self.planes, self.wave, self.max_passes = planes, wave, max_passes
+        self.cell_state, self.parent = planes.cell_state, planes.parent
+        self.token_count = self._unchanged_pass_count = 0
         self.pass_outputs: PassOutputs | None = None
-        patches = np.array([start, goal], np.int64) // 2
-        self.active_patches: Int64Array = patches
-        self._patch_bounds = np.concatenate([patches.min(axis=0), patches.max(axis=0)])
-        padded_patch_shape = tuple((size + 1) // 2 + 2 for size in grid_map.shape)
-        self._token_ids = allocate_lazy_zeros(padded_patch_shape, np.int64)
-        self._first_passes = allocate_lazy_zeros(padded_patch_shape, np.int32)  # of being active
-        self._unchanged_pass_count = self._search_pass_count = 0
+        rows, columns = zip(wave.start, wave.goal, strict=True)
+        self._patch_bounds = np.array([min(rows), min(columns), max(rows), max(columns)]) // 2
+        self.active_patches: Int64Array = np.array([wave.start]) // 2
+        self._front = self.active_patches  # holds every open cell
+        self._first_id = 1  # the token id of the first active patch
+        self._total_budget = 0.0
+        shape = planes.blocked.shape
+        padded_patch_shape = tuple((size + 1) // 2 + 2 for size in shape)
+        self._selection = selection.Selection(
+            allocate_lazy_zeros(padded_patch_shape, np.int64),
+            allocate_lazy_zeros(padded_patch_shape, np.float32),
+            allocate_lazy_zeros(shape, np.float32),
+        )
+
+    @classmethod
+    def from_query(
+        cls, query: Query, size: FrontierSize, goal_weight: float = 0, price_weight: float = 0
+    ) -> Self:
+        """Open the start cell of `query`, for a network of `size`. See Wave for the weights."""
+        grid_map, start, goal = query
+        dtypes = np.uint8, np.uint8, np.float32
+        marks = (allocate_lazy_zeros(grid_map.shape, dtype) for dtype in dtypes)
+        planes = Planes(grid_map.blocked, grid_map.price, *marks)
+        planes.cell_state[start] = OPEN
+        start, goal = ((int(row), int(column)) for row, column in (start, goal))
+        weights = goal_weight, price_weight
+        wave = create_wave(size, start, goal, goal, *weights, grid_map.connectivity)
+        scratchpad = cls(planes, wave, max_passes=3 * grid_map.free_cell_count + 20)
+        scratchpad.recompute_active_patches(scans_map=False)
+        scratchpad.add_budget()
+        return scratchpad
 
     @property
     def is_stalled(self) -> bool:
@@ -68,77 +85,65 @@ class FrontierScratchpad:
         top, left, bottom, right = (2 * self._patch_bounds).tolist()
         return np.s_[top : bottom + 2, left : right + 2]
 
-    def recompute_active_patches(self) -> None:
-        """Scan the whole map for marks. Call this after assigning to `cell_state` directly."""
-        last_patch = [(size - 1) // 2 for size in self.cell_state.shape]
-        self._patch_bounds = np.array([0, 0, *last_patch], np.int64)
+    def recompute_active_patches(self, *, scans_map: bool = True) -> None:
+        """Find the marks again. Call this after assigning to `cell_state` directly."""
+        if scans_map:
+            height, width = self.cell_state.shape
+            self._patch_bounds = np.array([0, 0, (height - 1) // 2, (width - 1) // 2])
         self.active_patches = self._select_marked_patches()
+        self._front = self.active_patches[:0]
+        self._update_front()
 
     def select_active_patches(self, state: int) -> int:
         """Set `active_patches` for a pass in `state`, and return their count."""
-        if state == DRAW:
-            self.active_patches = self._select_marked_patches()
-        else:
-            self._search_pass_count += state == SEARCH
-            self.active_patches = tokens.select_front_patches(
-                self.blocked,
-                self.cell_state,
-                self.remaining_budget,
-                self.goal,
-                state,
-                self.size.reach,
-                self.size.region == "budget",
-                self.active_patches,
-                self._token_ids,
-                self.token_count + 1,
-                self._first_passes,
-                self._search_pass_count,
+        first_id = self._first_id = self.token_count + 1
+        if state == SEARCH:
+            self.active_patches = selection.select_search_patches(
+                self.planes, self.wave, self._selection, self._front, first_id, self._total_budget
             )
+        elif state == BACK:
+            token_ids = self._selection.token_ids
+            self.active_patches = selection.select_back_patches(
+                self.cell_state, self.wave.goal, token_ids, self.active_patches, first_id
+            )
+        else:
+            self.active_patches = self._select_marked_patches()
         self.token_count += len(self.active_patches)
         return len(self.active_patches)
 
     def _select_marked_patches(self) -> Int64Array:
-        return tokens.select_marked_patches(self.cell_state, self._patch_bounds, self.goal)
+        return selection.select_marked_patches(self.cell_state, self._patch_bounds, self.wave.goal)
 
-    def fill_features(
-        self, state: int, patches: Int64Array, features: Float32Array, offset: int
-    ) -> None:
-        """Encode `patches` in `state` into the zeroed `features`, from token `offset`."""
-        tokens.fill_features(
-            self.blocked,
-            self.price,
-            FORBIDDEN_MOVES[self.connectivity],
-            self.cell_state,
-            self.parent,
-            self.remaining_budget,
-            self.start,
-            self.goal,
-            state,
-            self.size.sees_orphans,
-            patches,
-            features,
-            offset,
+    def _update_front(self) -> None:
+        patches = self.active_patches
+        if self.wave.accumulates_budget:  # otherwise every open cell was active
+            patches = selection.find_front(
+                self.planes, self.wave, self._selection, patches, self._front, self._first_id
+            )
+        self._front = patches
+
+    def add_budget(self) -> None:
+        """Give the open cells the next pass's budget, unless the network itself adds it."""
+        self._total_budget += (
+            selection.add_budget(self.planes, self.wave, self._selection, self._front)
+            if self.wave.accumulates_budget
+            else self.wave.reach
         )
 
-    def fill_neighbours(self, neighbours: Int64Array, offset: int) -> None:
-        """Write the active patches' neighbour indices to `neighbours`, from token `offset`."""
-        first_id = self.token_count + 1 - len(self.active_patches)
-        tokens.fill_neighbours(self.active_patches, self._token_ids, first_id, neighbours, offset)
+    def fill_tokens(self, state: int, batch: TokenBatch, offset: int) -> None:
+        """Write the active patches to the zeroed `batch`, from token `offset`."""
+        patches, token_ids = self.active_patches, self._selection.token_ids
+        tokens.fill_neighbours(patches, token_ids, self._first_id, batch.neighbours, offset)
+        tokens.fill_features(
+            self.planes, self.wave, state, patches, batch.neighbours, batch.features, offset
+        )
 
     def write_outputs(self, patches: Int64Array, outputs: Float32Array, offset: int) -> bool:
         """Write `outputs` from token `offset` to `patches`; return whether a cell state changed."""
         if self.pass_outputs:
             logits = outputs[offset * CELLS : (offset + len(patches)) * CELLS, :CELL_STATE_COUNT]
             self._store_probabilities(self.pass_outputs.probabilities, patches, logits)
-        return tokens.write_outputs(
-            self.cell_state,
-            self.parent,
-            self.remaining_budget,
-            self._patch_bounds,
-            patches,
-            outputs,
-            offset,
-        )
+        return tokens.write_outputs(self.planes, self._patch_bounds, patches, outputs, offset)
 
     def _store_probabilities(
         self, planes: dict[str, Float32Array], patches: Int64Array, logits: Float32Array
@@ -153,17 +158,17 @@ class FrontierScratchpad:
                 planes[name] = np.full(shape, np.nan, np.float32)
             planes[name][*cells[is_inside].T] = values
 
-    def end_pass(self, has_changed: bool) -> None:
+    def end_pass(self, state: int, has_changed: bool) -> None:
+        """Prepare the next pass, once the outputs of a pass in `state` are written."""
         self._unchanged_pass_count = 0 if has_changed else self._unchanged_pass_count + 1
+        if state == SEARCH:
+            self._update_front()
+            self.add_budget()
 
     def find_competing_region(self) -> Region:
         """Return the bounds of the cells that the wave reached early enough for a cheaper route."""
-        top, left, bottom, right = tokens.find_competing_bounds(
-            self._first_passes,
-            self._patch_bounds,
-            self.goal,
-            self._search_pass_count,
-            self.size.reach,
+        top, left, bottom, right = selection.find_competing_bounds(
+            self.wave, self._selection.first_costs, self._patch_bounds, self._total_budget
         )
         return np.s_[2 * top : 2 * bottom + 2, 2 * left : 2 * right + 2]
 
@@ -198,8 +203,7 @@ def create_token_batch(scratchpads: Sequence[FrontierScratchpad], state: int) ->
     counts = [scratchpad.select_active_patches(state) for scratchpad in scratchpads]
     offsets = list(accumulate(counts, initial=1))
     features = np.zeros((offsets[-1], CELLS, FEATURES), np.float32)
-    neighbours = np.zeros((offsets[-1], 8), np.int64)
+    batch = TokenBatch(features, np.zeros((offsets[-1], 8), np.int64), offsets)
     for scratchpad, offset in zip(scratchpads, offsets, strict=False):
-        scratchpad.fill_features(state, scratchpad.active_patches, features, offset)
-        scratchpad.fill_neighbours(neighbours, offset)
-    return TokenBatch(features, neighbours, offsets)
+        scratchpad.fill_tokens(state, batch, offset)
+    return batch

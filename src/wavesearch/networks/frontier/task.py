@@ -29,6 +29,7 @@ from wavesearch.networks.frontier.layout import (
     DONE,
     FEATURES,
     PRICE,
+    PRICE_WEIGHT,
     SEARCH,
     FrontierSize,
 )
@@ -66,7 +67,7 @@ class FrontierTaskConfig(BaseConfig):
         description="The fraction of 4-connected maps; at 0, the run rejects them",
     )
     price_weight: float = Field(
-        default=teacher.PRICE_WEIGHT,
+        default=PRICE_WEIGHT,
         ge=0,
         le=1,
         description="The fraction of each price above 1 that the wave counts",
@@ -105,6 +106,7 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
         self.model = FrontierModel(self.size, recipe.custom_code.get("model")).to(device)
         if not config.sees_price:
             self._zero_price_weights()
+        self._visible_price_weight = config.price_weight * config.sees_price
         districts = self.load_districts()
         self._sampler = CropSampler(
             [(district.ground, district.training_mask) for district in districts],
@@ -133,7 +135,11 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
             self.model.get_parameter(f"{layer}.weight")[:, PRICE::FEATURES] = 0
 
     def _start_rollout(self, rng: Generator) -> TrainingSample:
-        return TrainingSample.from_query(self._sampler.sample_query(rng))
+        sample = TrainingSample.from_query(self._sampler.sample_query(rng))
+        if self.size.goal_weight:
+            sample.direct_wave(self.size.goal_weight, rng)
+            sample.create_scratchpad(self.size, self._visible_price_weight).add_budget()
+        return sample
 
     def get_block_matrices(self) -> Iterable[nn.Parameter]:
         trunks = filter(None, [self.model.trunk, self.model.back_trunk])
@@ -172,8 +178,9 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
         for index, sample in enumerate(self._pool.samples):
             written = predicted if rng.random() < on_policy_probability else batch.inputs.targets
             scratchpad = batch.scratchpads[index]
-            sample.state = teacher.compute_next_state(scratchpad, sample.state)
+            state, sample.state = sample.state, teacher.compute_next_state(scratchpad, sample.state)
             scratchpad.write_outputs(scratchpad.active_patches, written, batch.offsets[index])
+            scratchpad.end_pass(state, has_changed=True)
             can_add_orphan = self.size.sees_orphans and sample.state == SEARCH
             if can_add_orphan and rng.random() < ORPHAN_PROBABILITY:
                 add_orphan(sample, rng)
@@ -183,6 +190,7 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
 
     def validate(self) -> dict[str, float]:
         model = FrontierRolloutModel.from_torch(self.model, self.size, str(self.device))
+        model.price_weight = self._visible_price_weight
         # A partly trained network can oscillate until the map's own, much higher, pass limit.
         max_passes = 10 * self.config.validation_window
         planner = LoopedPlanner("", model, lambda _: RolloutOverrides(max_passes=max_passes))

@@ -1,33 +1,27 @@
-"""The kernels that run between two passes: select patches, encode them, and write the outputs.
-
-Patches are selected only by their distance to the network's own marks, and outputs are written
-unmodified. A patch array is (n, 2): rows and columns in units of 2 cells.
-"""
+"""The kernels that encode the active patches as tokens, and write the outputs unmodified."""
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from wavesearch.arrays import Cell, Float32Array, Int32Array, Int64Array, Mask, UInt8Array
+from wavesearch.arrays import Float32Array, Int64Array
 from wavesearch.jit import compile_inline, compile_kernel
 from wavesearch.networks.frontier.layout import (
     BACK,
-    BACK_STEPS,
     BLOCKED,
+    BORDER,
     BUDGET,
     BUDGET_OUTPUT,
     BUDGET_SCALE,
     CELL_STATE,
     CELL_STATE_COUNT,
     CELLS,
-    CLOSED,
     CURSOR,
     CURSOR_DIRECTIONS,
     DIRECTIONS,
     EMPTY,
     GOAL,
+    HEADING,
     KEEP_PARENT,
     MAX_BUDGET,
     MIN_BUDGET,
@@ -39,133 +33,28 @@ from wavesearch.networks.frontier.layout import (
     START,
     STATE,
 )
+from wavesearch.networks.frontier.wave import (
+    Planes,
+    Wave,
+    get_cell,
+    get_empty_moves,
+    get_heading,
+    is_orphan,
+)
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, get_blocked_moves
 
-COST_MARGIN = 1.05  # a trained wave advances by its budget to within a few percent
+
+def _list_moves_into(cell: int, direction: int) -> list[int]:
+    """Return the moves from a patch's `cell` into the neighbouring patch in `direction`."""
+    patch = ROW_STEP[direction], COLUMN_STEP[direction]
+    rows, columns = np.add(ROW_STEP, cell // 2) // 2, np.add(COLUMN_STEP, cell % 2) // 2
+    return [move for move in range(8) if (rows[move], columns[move]) == patch]
 
 
-@compile_inline
-def get_cell(patches: Int64Array, index: int) -> Cell:
-    """Return the row and column of cell `index` of `patches`; off the map at an odd edge."""
-    return 2 * patches[index >> 2, 0] + (index >> 1 & 1), 2 * patches[index >> 2, 1] + (index & 1)
-
-
-@compile_inline
-def _get_octile_distance(rows: int, columns: int) -> float:
-    rows, columns = abs(rows), abs(columns)
-    return max(rows, columns) + (math.sqrt(2) - 1) * min(rows, columns)
-
-
-@compile_kernel
-def select_front_patches(
-    blocked: Mask,
-    cell_state: UInt8Array,
-    remaining_budget: Float32Array,
-    goal: Cell,
-    state: int,
-    cost_budget: int,
-    limits_to_budget: bool,
-    previous_patches: Int64Array,
-    token_ids: Int64Array,
-    first_id: int,
-    first_passes: Int32Array,
-    pass_index: int,
-) -> Int64Array:
-    """Return the goal's patch and those near an open cell (SEARCH) or a cursor (BACK).
-
-    With `limits_to_budget`, near also means within the open cell's budget, ignoring obstacles.
-    Only `previous_patches` can hold such cells, so the work is proportional to the front.
-    Selected patches get consecutive ids from `first_id` in `token_ids`, a patch grid with a
-    border of one. Smaller ids are from earlier passes. In `first_passes`, a grid like it, a patch
-    that is selected for the first time gets `pass_index`.
-    """
-    height, width = cell_state.shape
-    source_state, radius = (OPEN, cost_budget) if state == SEARCH else (CURSOR, BACK_STEPS)
-    patches = np.empty((len(previous_patches) * (radius + 2) ** 2 + 1, 2), np.int64)
-    patches[0, 0], patches[0, 1] = goal[0] >> 1, goal[1] >> 1
-    token_ids[patches[0, 0] + 1, patches[0, 1] + 1] = first_id
-    count = 1
-    budgets = np.empty(CELLS, np.float32)  # of one patch's cells; negative for all but its sources
-    for patch in range(len(previous_patches)):
-        top, left, bottom, right = height, width, -1, -1  # the bounds of this patch's sources
-        budgets[:] = -1
-        for cell in range(CELLS):
-            row, column = get_cell(previous_patches, patch * CELLS + cell)
-            if row < height and column < width and cell_state[row, column] == source_state:
-                top, bottom = min(top, row), max(bottom, row)
-                left, right = min(left, column), max(right, column)
-                budgets[cell] = (
-                    cost_budget + remaining_budget[row, column] if limits_to_budget else np.inf
-                )
-        if bottom < 0:
-            continue
-        source_top, source_left = top & ~1, left & ~1
-        top, bottom = max(top - radius, 0), min(bottom + radius, height - 1)
-        left, right = max(left - radius, 0), min(right + radius, width - 1)
-        for patch_row in range(top >> 1, (bottom >> 1) + 1):
-            for patch_column in range(left >> 1, (right >> 1) + 1):
-                if token_ids[patch_row + 1, patch_column + 1] >= first_id:
-                    continue
-                is_active = state != SEARCH
-                patch_top, patch_left = 2 * patch_row, 2 * patch_column
-                for row in range(max(patch_top, top), min(patch_top + 1, bottom) + 1):
-                    for column in range(max(patch_left, left), min(patch_left + 1, right) + 1):
-                        if is_active or blocked[row, column] or cell_state[row, column] == CLOSED:
-                            continue
-                        rows, columns = row - source_top, column - source_left
-                        for cell in range(CELLS):
-                            distance = _get_octile_distance(
-                                rows - (cell >> 1), columns - (cell & 1)
-                            )
-                            is_active |= distance <= budgets[cell]
-                if is_active:
-                    token_ids[patch_row + 1, patch_column + 1] = first_id + count
-                    patches[count, 0], patches[count, 1] = patch_row, patch_column
-                    count += 1
-                    if not first_passes[patch_row + 1, patch_column + 1]:
-                        first_passes[patch_row + 1, patch_column + 1] = pass_index
-    return patches[:count]
-
-
-@compile_kernel
-def find_competing_bounds(
-    first_passes: Int32Array, bounds: Int64Array, goal: Cell, pass_count: int, cost_budget: int
-) -> tuple[int, int, int, int]:
-    """Return the top, left, bottom and right of the patches that a cheaper route could cross.
-
-    From each of them, a straight line to the goal costs no more than the wave went on to spend.
-    """
-    top = bottom = goal[0] >> 1
-    left = right = goal[1] >> 1
-    for row in range(bounds[0], bounds[2] + 1):
-        for column in range(bounds[1], bounds[3] + 1):
-            first_pass = first_passes[row + 1, column + 1]
-            remaining_cost = COST_MARGIN * cost_budget * (pass_count + 1 - first_pass)
-            rows, columns = 2 * row - goal[0], 2 * column - goal[1]
-            if first_pass and rows * rows + columns * columns <= remaining_cost * remaining_cost:
-                top, bottom = min(top, row), max(bottom, row)
-                left, right = min(left, column), max(right, column)
-    return top, left, bottom, right
-
-
-@compile_kernel
-def select_marked_patches(cell_state: UInt8Array, bounds: Int64Array, goal: Cell) -> Int64Array:
-    """Return the goal's patch and the non-empty ones within `bounds`.
-
-    `bounds` is the top, left, bottom and right patch, inclusive.
-    """
-    height, width = cell_state.shape
-    patches = np.empty(((bounds[2] - bounds[0] + 1) * (bounds[3] - bounds[1] + 1), 2), np.int64)
-    count = 0
-    for patch_row in range(bounds[0], bounds[2] + 1):
-        upper, lower = cell_state[2 * patch_row], cell_state[min(2 * patch_row + 1, height - 1)]
-        for patch_column in range(bounds[1], bounds[3] + 1):
-            left, right = 2 * patch_column, min(2 * patch_column + 1, width - 1)
-            is_goal = patch_row == goal[0] >> 1 and patch_column == goal[1] >> 1
-            if is_goal or (upper[left] | upper[right] | lower[left] | lower[right]) != EMPTY:
-                patches[count, 0], patches[count, 1] = patch_row, patch_column
-                count += 1
-    return patches[:count]
+# [CELLS, 8]: those moves, as a bit mask.
+_MOVES_INTO = np.array(
+    [[sum(1 << move for move in _list_moves_into(c, d)) for d in range(8)] for c in range(CELLS)]
+)
 
 
 @compile_kernel
@@ -181,37 +70,32 @@ def fill_neighbours(
             neighbours[offset + token, direction] = offset + index if index >= 0 else 0
 
 
-@compile_inline
-def is_orphan(
-    cell_state: UInt8Array, parent: UInt8Array, start: Cell, row: int, column: int
-) -> bool:
-    """Return whether a cell is open, is not the start, and points at no marked cell."""
-    if cell_state[row, column] != OPEN or (row == start[0] and column == start[1]):
-        return False
-    direction = parent[row, column]
-    row, column = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
-    is_inside = 0 <= row < cell_state.shape[0] and 0 <= column < cell_state.shape[1]
-    return not is_inside or cell_state[row, column] == EMPTY
+@compile_kernel
+def _get_inactive_moves(neighbours: Int64Array, token: int, cell: int) -> int:
+    """Return the bit mask of the moves from `cell` of `token` into inactive patches."""
+    moves = 0
+    for direction in range(8):
+        moves |= _MOVES_INTO[cell, direction] * (neighbours[token, direction] == 0)
+    return moves
 
 
 @compile_kernel
 def fill_features(
-    blocked: Mask,
-    price: Float32Array,
-    forbidden_moves: int,
-    cell_state: UInt8Array,
-    parent: UInt8Array,
-    remaining_budget: Float32Array,
-    start: Cell,
-    goal: Cell,
+    planes: Planes,
+    wave: Wave,
     state: int,
-    shows_orphans: bool,
     patches: Int64Array,
+    neighbours: Int64Array,
     features: Float32Array,
     offset: int,
 ) -> None:
-    """Encode `patches` into the zeroed `features` [tokens, CELLS, FEATURES] from row `offset`."""
+    """Encode `patches` into the zeroed `features` [tokens, CELLS, FEATURES] from row `offset`.
+
+    Only SEARCH reads `neighbours`, which `fill_neighbours` has filled.
+    """
+    blocked, price, cell_state, parent, remaining_budget = planes
     height, width = cell_state.shape
+    price_scale = wave.price_weight / 2 if wave.accumulates_budget else 0.5
     for index in range(len(patches) * CELLS):
         token, cell = offset + (index >> 2), index & 3
         row, column = get_cell(patches, index)
@@ -222,24 +106,29 @@ def fill_features(
         if not is_inside or blocked[row, column]:
             features[token, cell, BLOCKED] = 1
             continue
-        if row == start[0] and column == start[1]:
-            features[token, cell, START] = 1
-        if state == SEARCH:
-            features[token, cell, GOAL] = row == goal[0] and column == goal[1]
-            features[token, cell, PRICE] = (price[row, column] - 1) / 2
-            has_no_parent = False
-            if shows_orphans and current == OPEN:
-                has_no_parent = is_orphan(cell_state, parent, start, row, column)
-                features[token, cell, ORPHAN] = has_no_parent
-            if current == EMPTY or has_no_parent:
-                blocked_moves = get_blocked_moves(blocked, row, column, False) | forbidden_moves
-                for direction in range(8 if blocked_moves else 0):
-                    features[token, cell, DIRECTIONS + direction] = blocked_moves >> direction & 1
-            elif current == OPEN:
-                features[token, cell, BUDGET] = remaining_budget[row, column] / BUDGET_SCALE
-        elif state == BACK and current != EMPTY:
+        features[token, cell, START] = row == wave.start[0] and column == wave.start[1]
+        if state == BACK and current != EMPTY:
             group = CURSOR_DIRECTIONS if current == CURSOR else DIRECTIONS
             features[token, cell, group + parent[row, column]] = 1
+        if state != SEARCH:
+            continue
+        features[token, cell, GOAL] = row == wave.goal[0] and column == wave.goal[1]
+        features[token, cell, PRICE] = price_scale * (price[row, column] - 1)
+        if current > OPEN:
+            continue
+        blocked_moves = get_blocked_moves(blocked, row, column, False) | wave.forbidden_moves
+        has_no_parent = wave.sees_orphans and is_orphan(cell_state, parent, wave.start, row, column)
+        features[token, cell, ORPHAN] = has_no_parent
+        if current == OPEN and not has_no_parent:
+            features[token, cell, BUDGET] = remaining_budget[row, column] / BUDGET_SCALE
+        elif blocked_moves:
+            for direction in range(8):
+                features[token, cell, DIRECTIONS + direction] = blocked_moves >> direction & 1
+        if wave.accumulates_budget:
+            heading = get_heading(wave, row, column)
+            features[token, cell, HEADING], features[token, cell, HEADING + 1] = heading
+            moves = _get_inactive_moves(neighbours, token, cell) & ~blocked_moves
+            features[token, cell, BORDER] = get_empty_moves(cell_state, moves, row, column) != 0
 
 
 @compile_inline
@@ -253,18 +142,13 @@ def _argmax(values: Float32Array, row: int, first_column: int, count: int) -> in
 
 @compile_kernel
 def write_outputs(
-    cell_state: UInt8Array,
-    parent: UInt8Array,
-    remaining_budget: Float32Array,
-    bounds: Int64Array,
-    patches: Int64Array,
-    outputs: Float32Array,
-    offset: int,
+    planes: Planes, bounds: Int64Array, patches: Int64Array, outputs: Float32Array, offset: int
 ) -> bool:
     """Write `outputs` [tokens × CELLS, OUTPUTS], from token `offset`, to the cells of `patches`.
 
     Return whether any cell state changed. `bounds` grows to include the changed patches.
     """
+    _, _, cell_state, parent, remaining_budget = planes
     height, width = cell_state.shape
     has_changed = False
     for index in range(len(patches) * CELLS):

@@ -1,0 +1,133 @@
+"""What the kernels read of one search, and the cost of a move in it.
+
+A wave with the goal weight α counts a move's price minus α × its progress towards the goal. That
+is A* with α × the straight distance as its heuristic; at α = 0 it is Dijkstra's wave.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from wavesearch.arrays import Cell, Float32Array, Int64Array, Mask, UInt8Array
+from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.networks.frontier.layout import EMPTY, OPEN, FrontierSize
+from wavesearch.search.dijkstra import COLUMN_STEP, FORBIDDEN_MOVES, ROW_STEP
+from wavesearch.search.query import Query
+
+MIN_DIRECTED_DISTANCE = 48  # in cells, from the start to the goal
+
+type Vector = tuple[float, float]  # rows, columns
+
+
+class Planes(NamedTuple):
+    """The map, then the scratchpad. Each is [rows, columns]."""
+
+    blocked: Mask
+    price: Float32Array
+    cell_state: UInt8Array
+    parent: UInt8Array
+    remaining_budget: Float32Array
+
+
+class Wave(NamedTuple):
+    """The constants of one search."""
+
+    start: Cell
+    goal: Cell
+    target: Cell  # what α pulls towards: the goal, or in training a cell far outside the crop
+    goal_weight: float  # α
+    price_weight: float  # the fraction of each price above 1 that counts
+    forbidden_moves: int  # a bit mask of directions
+    # From FrontierSize:
+    reach: int
+    accumulates_budget: bool
+    limits_to_budget: bool
+    sees_orphans: bool
+
+
+def choose_goal_weight(query: Query, goal_weight: float) -> float:
+    """Return `goal_weight`, or 0 for a short route or a 4-connected map.
+
+    It would save little there, and the plain wave is the more exact one, since no cell waits.
+    """
+    is_far = math.dist(query.start, query.goal) >= MIN_DIRECTED_DISTANCE
+    return goal_weight if is_far and query.grid_map.connectivity == 8 else 0
+
+
+def adjust_price_weight(price_weight: float, goal_weight: float) -> float:
+    """Return the recipe's `price_weight` for a wave of `goal_weight`: 0.7 becomes 0.9 at 0.8.
+
+    A directed wave has a long route, on which small errors average out.
+    """
+    return min(price_weight * (1 + 0.36 * goal_weight), 1.0)
+
+
+def create_wave(
+    size: FrontierSize,
+    start: Cell,
+    goal: Cell,
+    target: Cell,
+    goal_weight: float,
+    price_weight: float,
+    connectivity: int,
+) -> Wave:
+    """Return the Wave of a network of `size`. Without its `goal_weight`, both weights are 0."""
+    is_directed = size.goal_weight > 0
+    if not is_directed:
+        goal_weight = price_weight = 0
+    weights = float(goal_weight), adjust_price_weight(price_weight, goal_weight)
+    flags = is_directed, size.region == "budget", size.sees_orphans
+    return Wave(start, goal, target, *weights, FORBIDDEN_MOVES[connectivity], size.reach, *flags)
+
+
+@compile_inline
+def get_cell(patches: Int64Array, index: int) -> Cell:
+    """Return the row and column of cell `index` of `patches`; off the map at an odd edge.
+
+    A patch array is (n, 2): rows and columns in units of 2 cells.
+    """
+    return 2 * patches[index >> 2, 0] + (index >> 1 & 1), 2 * patches[index >> 2, 1] + (index & 1)
+
+
+@compile_kernel
+def get_heading(wave: Wave, row: int, column: int) -> Vector:
+    """Return α × the unit vector from a cell to the target."""
+    rows, columns = wave.target[0] - row, wave.target[1] - column
+    scale = wave.goal_weight / math.sqrt(max(rows * rows + columns * columns, 1))
+    return scale * rows, scale * columns
+
+
+@compile_kernel
+def get_min_cost(rows: int, columns: int, extra_price: float, heading: Vector) -> float:
+    """Return a lower bound on the cost of going `rows` and `columns`, ignoring obstacles.
+
+    `extra_price` is what counts of the mean price above 1 of the first and the last cell.
+    """
+    longer, shorter = max(abs(rows), abs(columns)), min(abs(rows), abs(columns))
+    progress = rows * heading[0] + columns * heading[1]
+    return longer + (math.sqrt(2) - 1) * shorter + extra_price - progress
+
+
+@compile_inline
+def is_orphan(
+    cell_state: UInt8Array, parent: UInt8Array, start: Cell, row: int, column: int
+) -> bool:
+    """Return whether a cell is open, is not the start, and points at no marked cell."""
+    if cell_state[row, column] != OPEN or (row == start[0] and column == start[1]):
+        return False
+    direction = parent[row, column]
+    row, column = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
+    is_inside = 0 <= row < cell_state.shape[0] and 0 <= column < cell_state.shape[1]
+    return not is_inside or cell_state[row, column] == EMPTY
+
+
+@compile_kernel
+def get_empty_moves(cell_state: UInt8Array, moves: int, row: int, column: int) -> int:
+    """Return those of the legal `moves`, a bit mask of directions, that lead to an empty cell."""
+    empty_moves = 0
+    for direction in range(8):
+        if moves >> direction & 1:
+            neighbour = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
+            empty_moves |= (cell_state[neighbour] == EMPTY) << direction
+    return empty_moves
