@@ -23,8 +23,8 @@ from wavesearch.networks.frontier.layout import (
 from wavesearch.networks.frontier.model import FrontierModel
 from wavesearch.networks.state_token import TransitionTable
 
-PARENT_WEIGHT = 0.5
-BUDGET_WEIGHT = 0.5
+PARENT_WEIGHT = 1.0
+BUDGET_WEIGHT = 2.0
 TARGET_STATE_WEIGHT = 0.15  # prefers the teacher's own cell state, which teaches closing early
 STATE_TOKEN_WEIGHT = 0.1
 PREDICATE_POSITIVE_WEIGHTS = (1.0, 20.0, 5.0, 50.0)  # a predicate is false in most cells

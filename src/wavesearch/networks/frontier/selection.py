@@ -24,23 +24,21 @@ from wavesearch.networks.frontier.wave import (
     Planes,
     Vector,
     Wave,
+    estimate_cost,
     get_cell,
     get_empty_moves,
     get_heading,
-    get_min_cost,
 )
 from wavesearch.search.dijkstra import (
     COLUMN_STEP,
     ROW_STEP,
     get_blocked_moves,
-    get_step_cost,
-    get_step_length,
 )
 
 # Budgets are counted in a cell's cheapest move. A longer wait saves tokens, but lets a costlier
 # route arrive first.
 WAIT = 1.9  # an open cell is inactive until it can pay for 1 + WAIT × α moves
-LEAD = 1.25  # a pass pays for reach + LEAD × α moves of the fastest cell
+LEAD = 3.75  # a pass pays for 1 + LEAD × α moves of the fastest cell
 MAX_MOVE_COST = 2.6  # what each move after the first counts at most
 COST_MARGIN = 1.05  # a trained wave advances by its budget to within a few percent
 
@@ -71,9 +69,9 @@ def _find_cheapest_move(planes: Planes, wave: Wave, row: int, column: int) -> fl
     heading, min_cost = get_heading(wave, row, column), np.inf
     for direction in range(8):
         if moves >> direction & 1:
-            extra = get_step_cost(planes.price, row, column, direction) - get_step_length(direction)
-            step = ROW_STEP[direction], COLUMN_STEP[direction]
-            min_cost = min(min_cost, get_min_cost(*step, wave.price_weight * extra, heading))
+            rows, columns = ROW_STEP[direction], COLUMN_STEP[direction]
+            prices = planes.price[row, column], planes.price[row + rows, column + columns]
+            min_cost = min(min_cost, estimate_cost(wave, rows, columns, *prices, heading))
     return min_cost
 
 
@@ -113,13 +111,14 @@ def add_budget(planes: Planes, wave: Wave, selection: Selection, front: Int64Arr
     The fastest cell limits the amount, so that the front does not outrun the receptive field.
     """
     budgets, amount = planes.remaining_budget, np.inf
-    move_count = wave.reach + LEAD * wave.goal_weight
+    move_count = 1 + LEAD * wave.goal_weight
     for index in range(len(front) * CELLS):
         cell = get_cell(front, index)
         if _has_state(planes.cell_state, cell[0], cell[1], OPEN):
             max_budget = _get_budget_for(move_count, selection.move_costs[cell])
             amount = min(amount, max_budget - budgets[cell])
-    amount = max(amount if amount < np.inf else 0.0, move_count * (1 - wave.goal_weight))
+    min_amount = (wave.reach + 1.25 * wave.goal_weight) * (1 - wave.goal_weight)
+    amount = max(amount if amount < np.inf else 0.0, min_amount)
     for index in range(len(front) * CELLS):
         cell = get_cell(front, index)
         if _has_state(planes.cell_state, cell[0], cell[1], OPEN):
@@ -172,9 +171,11 @@ def _is_in_range(
     for index in range(CELLS):
         source = 2 * patch[0] + (index >> 1), 2 * patch[1] + (index & 1)
         if budgets[index] >= 0:
-            extra_price = wave.price_weight * ((price[source] + price[cell]) / 2 - 1)
             rows, columns = cell[0] - source[0], cell[1] - source[1]
-            if get_min_cost(rows, columns, extra_price, heading) <= budgets[index]:
+            if (
+                estimate_cost(wave, rows, columns, price[source], price[cell], heading)
+                <= budgets[index]
+            ):
                 return True
     return False
 

@@ -99,14 +99,19 @@ def get_heading(wave: Wave, row: int, column: int) -> Vector:
 
 
 @compile_kernel
-def get_min_cost(rows: int, columns: int, extra_price: float, heading: Vector) -> float:
-    """Return a lower bound on the cost of going `rows` and `columns`, ignoring obstacles.
+def estimate_cost(
+    wave: Wave, rows: int, columns: int, first_price: float, last_price: float, heading: Vector
+) -> float:
+    """Return the cost of going `rows` and `columns`, from the prices at the two ends alone.
 
-    `extra_price` is what counts of the mean price above 1 of the first and the last cell.
+    It ignores obstacles, and assumes the lower of the two prices for every move but one.
     """
     longer, shorter = max(abs(rows), abs(columns)), min(abs(rows), abs(columns))
-    progress = rows * heading[0] + columns * heading[1]
-    return longer + (math.sqrt(2) - 1) * shorter + extra_price - progress
+    length = longer + (math.sqrt(2) - 1) * shorter
+    extra_price = (
+        min(first_price, last_price) - 1 + abs(first_price - last_price) / (2 * max(longer, 1))
+    )
+    return length * (1 + wave.price_weight * extra_price) - rows * heading[0] - columns * heading[1]
 
 
 @compile_inline
