@@ -16,7 +16,8 @@ from wavesearch.arrays import (
     allocate_lazy_zeros,
     copy_region,
 )
-from wavesearch.networks.frontier import selection, tokens
+from wavesearch.networks.frontier import front, selection, tokens
+from wavesearch.networks.frontier.front import Front
 from wavesearch.networks.frontier.layout import (
     BACK,
     CELL_STATE_COUNT,
@@ -33,6 +34,7 @@ from wavesearch.search.rollout import PassOutputs
 from wavesearch.search.route import CellState, State, Step
 
 STALL_PASSES = 10  # consecutive passes without a changed cell state that end a rollout
+_NO_FRONT = Front(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))
 
 
 class FrontierScratchpad:
@@ -47,16 +49,13 @@ class FrontierScratchpad:
         rows, columns = zip(wave.start, wave.goal, strict=True)
         self._patch_bounds = np.array([min(rows), min(columns), max(rows), max(columns)]) // 2
         self.active_patches: Int64Array = np.array([wave.start]) // 2
-        self._front = self.active_patches  # holds every open cell
+        self._front = _NO_FRONT
         self._first_id = 1  # the token id of the first active patch
-        self._total_budget = 0.0
-        shape = planes.blocked.shape
-        padded_patch_shape = tuple((size + 1) // 2 + 2 for size in shape)
-        self._selection = selection.Selection(
-            allocate_lazy_zeros(padded_patch_shape, np.int64),
-            allocate_lazy_zeros(padded_patch_shape, np.float32),
-            allocate_lazy_zeros(shape, np.float32),
-        )
+        self._total_budget = 0.0  # that the wave has been given
+        padded_patch_shape = tuple((size + 1) // 2 + 2 for size in planes.blocked.shape)
+        self._token_ids = allocate_lazy_zeros(padded_patch_shape, np.int64)
+        # The total budget when a patch was first active in SEARCH, or 0.
+        self._first_costs = allocate_lazy_zeros(padded_patch_shape, np.float32)
 
     @classmethod
     def from_query(
@@ -91,20 +90,21 @@ class FrontierScratchpad:
             height, width = self.cell_state.shape
             self._patch_bounds = np.array([0, 0, (height - 1) // 2, (width - 1) // 2])
         self.active_patches = self._select_marked_patches()
-        self._front = self.active_patches[:0]
+        self._front = _NO_FRONT
         self._update_front()
 
     def select_active_patches(self, state: int) -> int:
         """Set `active_patches` for a pass in `state`, and return their count."""
-        first_id = self._first_id = self.token_count + 1
+        self._first_id = self.token_count + 1
+        ids = self._token_ids, self._first_id
         if state == SEARCH:
             self.active_patches = selection.select_search_patches(
-                self.planes, self.wave, self._selection, self._front, first_id, self._total_budget
+                self.planes, self.wave, self._front, *ids
             )
+            front.record_first_costs(self._first_costs, self.active_patches, self._total_budget)
         elif state == BACK:
-            token_ids = self._selection.token_ids
             self.active_patches = selection.select_back_patches(
-                self.cell_state, self.wave.goal, token_ids, self.active_patches, first_id
+                self.cell_state, self.wave.goal, self.active_patches, *ids
             )
         else:
             self.active_patches = self._select_marked_patches()
@@ -115,24 +115,20 @@ class FrontierScratchpad:
         return selection.select_marked_patches(self.cell_state, self._patch_bounds, self.wave.goal)
 
     def _update_front(self) -> None:
-        patches = self.active_patches
-        if self.wave.accumulates_budget:  # otherwise every open cell was active
-            patches = selection.find_front(
-                self.planes, self.wave, self._selection, patches, self._front, self._first_id
-            )
-        self._front = patches
+        written = self.active_patches, self._token_ids, self._first_id
+        self._front = Front(*front.update_front(self.planes, self.wave, self._front, *written))
 
     def add_budget(self) -> None:
         """Give the open cells the next pass's budget, unless the network itself adds it."""
         self._total_budget += (
-            selection.add_budget(self.planes, self.wave, self._selection, self._front)
+            front.add_budget(self.cell_state, self.planes.remaining_budget, self.wave, self._front)
             if self.wave.accumulates_budget
             else self.wave.reach
         )
 
     def fill_tokens(self, state: int, batch: TokenBatch, offset: int) -> None:
         """Write the active patches to the zeroed `batch`, from token `offset`."""
-        patches, token_ids = self.active_patches, self._selection.token_ids
+        patches, token_ids = self.active_patches, self._token_ids
         tokens.fill_neighbours(patches, token_ids, self._first_id, batch.neighbours, offset)
         tokens.fill_features(
             self.planes, self.wave, state, patches, batch.neighbours, batch.features, offset
@@ -167,8 +163,8 @@ class FrontierScratchpad:
 
     def find_competing_region(self) -> Region:
         """Return the bounds of the cells that the wave reached early enough for a cheaper route."""
-        top, left, bottom, right = selection.find_competing_bounds(
-            self.wave, self._selection.first_costs, self._patch_bounds, self._total_budget
+        top, left, bottom, right = front.find_competing_bounds(
+            self.wave, self._first_costs, self._patch_bounds, self._total_budget
         )
         return np.s_[2 * top : 2 * bottom + 2, 2 * left : 2 * right + 2]
 

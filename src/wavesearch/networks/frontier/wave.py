@@ -90,6 +90,14 @@ def get_cell(patches: Int64Array, index: int) -> Cell:
     return 2 * patches[index >> 2, 0] + (index >> 1 & 1), 2 * patches[index >> 2, 1] + (index & 1)
 
 
+@compile_inline
+def has_state(cell_state: UInt8Array, row: int, column: int, state: int) -> bool:
+    """Return whether a cell of a patch is on the map and in `state`."""
+    height, width = cell_state.shape
+    is_inside = (row < height) & (column < width)
+    return bool(is_inside & (cell_state[min(row, height - 1), min(column, width - 1)] == state))
+
+
 @compile_kernel
 def get_heading(wave: Wave, row: int, column: int) -> Vector:
     """Return α × the unit vector from a cell to the target."""
@@ -131,8 +139,8 @@ def is_orphan(
 def get_empty_moves(cell_state: UInt8Array, moves: int, row: int, column: int) -> int:
     """Return those of the legal `moves`, a bit mask of directions, that lead to an empty cell."""
     empty_moves = 0
-    for direction in range(8):
-        if moves >> direction & 1:
-            neighbour = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
-            empty_moves |= (cell_state[neighbour] == EMPTY) << direction
+    for direction in range(8):  # without a branch, which would be unpredictable
+        is_move = moves >> direction & 1
+        neighbour = row + is_move * ROW_STEP[direction], column + is_move * COLUMN_STEP[direction]
+        empty_moves |= (is_move & (cell_state[neighbour] == EMPTY)) << direction
     return empty_moves
