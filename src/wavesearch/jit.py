@@ -45,7 +45,12 @@ def _compile[**P, R](
     numba_config: Any = numba.config
     previous_directory, numba_config.CACHE_DIR = numba_config.CACHE_DIR, str(directory)
     try:
-        return cast("Callable[P, R]", numba.njit(nogil=True, inline=inline, cache=True)(function))
+        return cast(
+            "Callable[P, R]",
+            numba.njit(
+                nogil=True, error_model="numpy", forceinline=True, inline=inline, cache=True
+            )(function),
+        )
     finally:
         numba_config.CACHE_DIR = previous_directory
 

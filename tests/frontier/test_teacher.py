@@ -116,8 +116,8 @@ def test_tokens_hold_the_heading_and_flag_the_border_of_the_active_patches():
     scratchpad = FrontierScratchpad.from_query(query, DIRECTED_SIZE, 0.8, 1)
     features = create_token_batch([scratchpad], SEARCH).features[1:].reshape(-1, FEATURES)
     cells = list_cells(scratchpad.active_patches)
-    offsets = np.subtract(query.goal, cells)
-    expected_heading = 0.8 * offsets / np.maximum(np.hypot(*offsets.T), 1)[:, None]
+    offsets = np.subtract(query.goal, cells // 2 * 2 + 0.5)
+    expected_heading = 0.8 * offsets / np.hypot(*offsets.T)[:, None]
     np.testing.assert_allclose(features[:, HEADING : HEADING + 2], expected_heading, atol=1e-6)
     is_inactive = np.ones((40, 80), bool)
     is_inactive[*cells.T] = False

@@ -1,7 +1,7 @@
 """The front of the wave, and the budget that it gets between two passes.
 
 A directed wave moves fast towards the goal and slowly elsewhere. So its open cells accumulate a
-budget, and their patch waits until that pays for a few moves.
+budget, and wait until that pays for a few moves.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavesearch.arrays import Float32Array, Float64Array, Int64Array, UInt8Array
+from wavesearch.arrays import Float32Array, Float64Array, Int64Array
 from wavesearch.jit import compile_kernel
 from wavesearch.networks.frontier.layout import CELLS, MAX_BUDGET, OPEN
 from wavesearch.networks.frontier.wave import (
@@ -25,7 +25,7 @@ from wavesearch.networks.frontier.wave import (
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, get_blocked_moves
 
 # In moves per unit of α. A longer wait saves tokens, but lets a costlier route arrive first.
-WAIT_MOVES = 2.0  # a patch waits until a cell can pay for its cheapest move, and this many more
+WAIT_MOVES = 2.0  # a cell waits until it can pay for its cheapest move, and this many more
 MAX_MOVES = 3.75  # a pass adds budget until some cell can pay for this many more
 MIN_MOVES = 1.25  # and at least the cost of `reach` and this many more moves towards the goal
 MAX_MOVE_COST = 2.6  # what each of the further moves counts at most
@@ -36,8 +36,10 @@ class Front(NamedTuple):
     """The patches that hold an open cell."""
 
     patches: Int64Array
-    waits: Float64Array  # the budget that each lacks to become active
-    limits: Float64Array  # the most that each should get, so as not to outrun the receptive field
+    waits: Float64Array  # (n, CELLS): the budget that a cell lacks to move; inf if it never can
+    limits: (
+        Float64Array  # the most that a patch should get, so as not to outrun the receptive field
+    )
 
 
 @compile_kernel
@@ -46,7 +48,7 @@ def _find_cheapest_move(planes: Planes, wave: Wave, row: int, column: int) -> fl
     blocked, price, cell_state, _, _ = planes
     moves = ~(get_blocked_moves(blocked, row, column, False) | wave.forbidden_moves)
     moves = get_empty_moves(cell_state, moves, row, column)
-    heading, min_cost = get_heading(wave, row, column), np.inf
+    heading, min_cost = get_heading(wave, (row >> 1, column >> 1)), np.inf
     for direction in range(8):
         is_move, rows, columns = moves >> direction & 1, ROW_STEP[direction], COLUMN_STEP[direction]
         prices = price[row, column], price[row + is_move * rows, column + is_move * columns]
@@ -56,62 +58,54 @@ def _find_cheapest_move(planes: Planes, wave: Wave, row: int, column: int) -> fl
 
 
 @compile_kernel
-def _compute_wait(
-    planes: Planes, wave: Wave, patches: Int64Array, patch: int
-) -> tuple[float, float]:
-    """Return the entries of Front for `patches[patch]`; the wait is inf if it has no open cell.
-
-    A patch whose open cells have no move does not wait, so that the network can close them.
-    """
-    wait = limit = np.inf
-    has_open_cell = False
-    for index in range(patch * CELLS, (patch + 1) * CELLS):
-        row, column = get_cell(patches, index)
-        if has_state(planes.cell_state, row, column, OPEN):
-            has_open_cell = True
-            cost = (
-                _find_cheapest_move(planes, wave, row, column)
-                if wave.accumulates_budget
-                else np.inf
-            )
-            lack = cost - planes.remaining_budget[row, column]
-            further_cost = wave.goal_weight * min(cost, MAX_MOVE_COST)
-            wait = min(wait, lack + WAIT_MOVES * further_cost)
-            limit = min(limit, lack + MAX_MOVES * further_cost)
-    return 0.0 if has_open_cell and wait == np.inf else wait, limit
+def _fill_waits(planes: Planes, wave: Wave, front: Front, patch: int) -> bool:
+    """Fill the entry `patch` of `front` from its cells, and return whether one of them is open."""
+    has_open_cell, limit = False, np.inf
+    for index in range(CELLS):
+        row, column = get_cell(front.patches, patch * CELLS + index)
+        wait = np.inf
+        if has_state(planes.cell_state, (row, column), OPEN):
+            has_open_cell, wait = True, 0.0
+            if wave.accumulates_budget:
+                cost = _find_cheapest_move(planes, wave, row, column)
+                lack = cost - planes.remaining_budget[row, column]
+                further_cost = wave.goal_weight * min(cost, MAX_MOVE_COST)
+                wait = lack + WAIT_MOVES * further_cost
+                limit = min(limit, lack + MAX_MOVES * further_cost)
+        front.waits[patch, index] = wait
+    front.limits[patch] = limit
+    return has_open_cell
 
 
 @compile_kernel
 def update_front(
     planes: Planes,
     wave: Wave,
-    front: Front,
+    previous: Front,
     written: Int64Array,
     token_ids: Int64Array,
     first_id: int,
 ) -> tuple[Int64Array, Float64Array, Float64Array]:
-    """Return the fields of `front` after a pass on the patches `written`, with ids from `first_id`."""
-    capacity, count = len(written) + len(front.patches), 0
-    patches, waits, limits = (
-        np.empty((capacity, 2), np.int64),
-        np.empty(capacity),
-        np.empty(capacity),
-    )
+    """Return the fields of Front after a pass on the patches `written`, with ids from `first_id`."""
+    capacity, count = len(written) + len(previous.patches), 0
+    patches, waits = np.empty((capacity, 2), np.int64), np.empty((capacity, CELLS))
+    front = Front(patches, waits, np.empty(capacity))
     for patch in range(len(written)):
         patches[count, 0], patches[count, 1] = written[patch, 0], written[patch, 1]
-        waits[count], limits[count] = _compute_wait(planes, wave, written, patch)
-        count += waits[count] < np.inf
-    for patch in range(len(front.patches)):
-        row, column = front.patches[patch, 0], front.patches[patch, 1]
+        count += _fill_waits(planes, wave, front, count)
+    for patch in range(len(previous.patches)):
+        row, column = previous.patches[patch, 0], previous.patches[patch, 1]
         patches[count, 0], patches[count, 1] = row, column
-        waits[count], limits[count] = front.waits[patch], front.limits[patch]
+        front.limits[count] = previous.limits[patch]
+        for index in range(CELLS):
+            waits[count, index] = previous.waits[patch, index]
         count += token_ids[row + 1, column + 1] < first_id
-    return patches[:count], waits[:count], limits[:count]
+    return patches[:count], waits[:count], front.limits[:count]
 
 
 @compile_kernel
-def add_budget(cell_state: UInt8Array, budgets: Float32Array, wave: Wave, front: Front) -> float:
-    """Add one amount to the `budgets` of all open cells, and return it."""
+def add_budget(budgets: Float32Array, wave: Wave, front: Front) -> float:
+    """Add one amount to the `budgets` of all open cells that have a move, and return it."""
     patches, waits, limits = front
     amount = np.inf
     for limit in limits:
@@ -119,12 +113,11 @@ def add_budget(cell_state: UInt8Array, budgets: Float32Array, wave: Wave, front:
     min_amount = (wave.reach + MIN_MOVES * wave.goal_weight) * (1 - wave.goal_weight)
     amount = max(amount if amount < np.inf else 0.0, min_amount)
     for patch in range(len(patches)):
-        waits[patch] -= amount
         limits[patch] -= amount
-    for index in range(len(patches) * CELLS):
-        row, column = get_cell(patches, index)
-        if row < budgets.shape[0] and column < budgets.shape[1]:
-            budgets[row, column] += amount * (cell_state[row, column] == OPEN)
+        for index in range(CELLS):
+            waits[patch, index] -= amount
+            if waits[patch, index] < np.inf:
+                budgets[get_cell(patches, patch * CELLS + index)] += amount
     return amount
 
 

@@ -34,7 +34,7 @@ from wavesearch.search.rollout import PassOutputs
 from wavesearch.search.route import CellState, State, Step
 
 STALL_PASSES = 10  # consecutive passes without a changed cell state that end a rollout
-_NO_FRONT = Front(np.empty((0, 2), np.int64), np.empty(0), np.empty(0))
+_NO_FRONT = Front(np.empty((0, 2), np.int64), np.empty((0, CELLS)), np.empty(0))
 
 
 class FrontierScratchpad:
@@ -121,7 +121,7 @@ class FrontierScratchpad:
     def add_budget(self) -> None:
         """Give the open cells the next pass's budget, unless the network itself adds it."""
         self._total_budget += (
-            front.add_budget(self.cell_state, self.planes.remaining_budget, self.wave, self._front)
+            front.add_budget(self.planes.remaining_budget, self.wave, self._front)
             if self.wave.accumulates_budget
             else self.wave.reach
         )

@@ -9,82 +9,89 @@ from __future__ import annotations
 import numpy as np
 
 from wavesearch.arrays import Cell, Int64Array, UInt8Array
-from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.jit import compile_kernel
 from wavesearch.networks.frontier.front import Front
 from wavesearch.networks.frontier.layout import BACK_STEPS, CELLS, CURSOR, EMPTY, OPEN
 from wavesearch.networks.frontier.wave import (
     Planes,
+    Vector,
     Wave,
     estimate_cost,
-    get_cell,
     get_heading,
+    get_patch_cell,
     has_state,
 )
 
 _ROUNDING = 1e-3  # of a float32 budget
 
-type _Box = tuple[int, int, int, int]  # top, left, bottom, right; the last two are exclusive
+type _Box = tuple[int, int, int, int]  # top, left, bottom, right; inclusive
 
 
-@compile_inline
+@compile_kernel
 def _activate(
-    token_ids: Int64Array, first_id: int, patches: Int64Array, count: int, cell: Cell
+    token_ids: Int64Array, first_id: int, patches: Int64Array, count: int, patch: Cell
 ) -> int:
-    """Append the patch of `cell` to the first `count` `patches` if it is new; return the count."""
-    row, column = cell[0] >> 1, cell[1] >> 1
-    if token_ids[row + 1, column + 1] >= first_id:
+    """Append `patch` to the first `count` of `patches` if it is new, and return their count."""
+    if token_ids[patch[0] + 1, patch[1] + 1] >= first_id:
         return count
-    token_ids[row + 1, column + 1] = first_id + count
-    patches[count, 0], patches[count, 1] = row, column
+    token_ids[patch[0] + 1, patch[1] + 1] = first_id + count
+    patches[count, 0], patches[count, 1] = patch
     return count + 1
 
 
 @compile_kernel
-def _get_box(
-    cell_state: UInt8Array, patches: Int64Array, patch: int, state: int, radius: int
-) -> _Box:
-    """Return the bounds of the cells of `patches[patch]` in `state`, grown by `radius`."""
-    height, width = cell_state.shape
-    top, left, bottom, right = height, width, 0, 0
-    for index in range(patch * CELLS, (patch + 1) * CELLS):
-        row, column = get_cell(patches, index)
-        if has_state(cell_state, row, column, state):
-            top, bottom = min(top, row - radius), max(bottom, row + radius + 1)
-            left, right = min(left, column - radius), max(right, column + radius + 1)
-    return max(top, 0), max(left, 0), min(bottom, height), min(right, width)
+def _get_box(patch: Cell, cells: int, radius: int, shape: tuple[int, ...]) -> _Box:
+    """Return the bounds of the bit mask `cells` of `patch`, grown by `radius`."""
+    top, bottom = 2 * patch[0] + (not cells & 0b0011), 2 * patch[0] + bool(cells & 0b1100)
+    left, right = 2 * patch[1] + (not cells & 0b0101), 2 * patch[1] + bool(cells & 0b1010)
+    bottom, right = min(bottom + radius, shape[0] - 1), min(right + radius, shape[1] - 1)
+    return max(top - radius, 0), max(left - radius, 0), bottom, right
 
 
 @compile_kernel
-def _activate_in_range(
-    planes: Planes,
-    wave: Wave,
-    source: Cell,
-    box: _Box,
-    token_ids: Int64Array,
-    first_id: int,
-    patches: Int64Array,
-    count: int,
-) -> int:
-    """Call `_activate` for each cell of `box` that the budget of the open cell `source` can pay for."""
-    blocked, price, cell_state, _, remaining_budget = planes
-    budget, heading = remaining_budget[source] + 2 * _ROUNDING, get_heading(wave, *source)
-    max_state = EMPTY
-    if not wave.accumulates_budget:  # then no cell waits, and the network adds `reach` itself
-        budget = remaining_budget[source] + wave.reach if wave.limits_to_budget else np.inf
-        max_state = OPEN
-    for row in range(box[0], box[2]):
-        for column in range(box[1], box[3]):
-            cell = row, column
-            is_new = token_ids[(row >> 1) + 1, (column >> 1) + 1] < first_id
-            # One branch in place of three, since none of them is predictable.
-            if is_new & (cell_state[cell] <= max_state) & (not blocked[cell]):
-                rows, columns = row - source[0], column - source[1]
-                if (
-                    estimate_cost(wave, rows, columns, price[source], price[cell], heading)
-                    <= budget
-                ):
-                    count = _activate(token_ids, first_id, patches, count, cell)
-    return count
+def _find_candidates(planes: Planes, wave: Wave, patch: Cell, box: _Box) -> int:
+    """Return the bit mask of the cells of `patch` within `box` that a pass could change."""
+    max_state = EMPTY if wave.accumulates_budget else OPEN
+    cells = 0
+    for index in range(CELLS):  # without a branch, which would be unpredictable
+        row, column = get_patch_cell(patch, index)
+        cell = min(max(row, box[0]), box[2]), min(max(column, box[1]), box[3])
+        is_free = (not planes.blocked[cell]) & (planes.cell_state[cell] <= max_state)
+        cells |= (is_free & (cell[0] == row) & (cell[1] == column)) << index
+    return cells
+
+
+@compile_kernel
+def _can_pay_for(
+    planes: Planes, wave: Wave, source: Cell, heading: Vector, patch: Cell, cells: int
+) -> bool:
+    """Return whether the budget of `source` pays for the way to one of the `cells` of `patch`."""
+    budget = planes.remaining_budget[source] + 2 * _ROUNDING
+    if not wave.accumulates_budget:  # then the network adds `reach` itself
+        budget = planes.remaining_budget[source] + wave.reach if wave.limits_to_budget else np.inf
+    for index in range(CELLS):
+        if cells >> index & 1:
+            cell = get_patch_cell(patch, index)
+            offset, prices = (
+                (cell[0] - source[0], cell[1] - source[1]),
+                (planes.price[source], planes.price[cell]),
+            )
+            if estimate_cost(wave, *offset, *prices, heading) <= budget:
+                return True
+    return False
+
+
+@compile_kernel
+def _is_in_range(
+    planes: Planes, wave: Wave, origin: Cell, sources: int, heading: Vector, patch: Cell, box: _Box
+) -> bool:
+    """Return whether one of the cells `sources` of the patch `origin` could change `patch`."""
+    cells = _find_candidates(planes, wave, patch, box)
+    for index in range(CELLS if cells else 0):
+        source = get_patch_cell(origin, index)
+        if sources >> index & 1 and _can_pay_for(planes, wave, source, heading, patch, cells):
+            return True
+    return False
 
 
 @compile_kernel
@@ -93,18 +100,22 @@ def select_search_patches(
 ) -> Int64Array:
     """Return the goal's patch, those of `front` that do not wait, and those in their range."""
     patches = np.empty((len(front.patches) * (wave.reach + 2) ** 2 + 1, 2), np.int64)
-    count = _activate(token_ids, first_id, patches, 0, wave.goal)
-    for patch in range(len(front.patches)):
-        if front.waits[patch] > _ROUNDING:
+    count = _activate(token_ids, first_id, patches, 0, (wave.goal[0] >> 1, wave.goal[1] >> 1))
+    for entry in range(len(front.patches)):
+        origin, sources = (front.patches[entry, 0], front.patches[entry, 1]), 0
+        for index in range(CELLS):
+            sources |= (front.waits[entry, index] <= _ROUNDING) << index
+        if sources or front.limits[entry] == np.inf:  # cells without a move are read, to close
+            count = _activate(token_ids, first_id, patches, count, origin)
+        if not sources:
             continue
-        box = _get_box(planes.cell_state, front.patches, patch, OPEN, wave.reach)
-        for index in range(patch * CELLS, (patch + 1) * CELLS):
-            source = row, column = get_cell(front.patches, index)
-            if has_state(planes.cell_state, row, column, OPEN):
-                count = _activate(token_ids, first_id, patches, count, source)
-                count = _activate_in_range(
-                    planes, wave, source, box, token_ids, first_id, patches, count
-                )
+        box = top, left, bottom, right = _get_box(origin, sources, wave.reach, planes.blocked.shape)
+        heading = get_heading(wave, origin)
+        for row in range(top >> 1, (bottom >> 1) + 1):
+            for column in range(left >> 1, (right >> 1) + 1):
+                patch, is_new = (row, column), token_ids[row + 1, column + 1] < first_id
+                if is_new and _is_in_range(planes, wave, origin, sources, heading, patch, box):
+                    count = _activate(token_ids, first_id, patches, count, patch)
     return patches[:count]
 
 
@@ -114,12 +125,16 @@ def select_back_patches(
 ) -> Int64Array:
     """Return the goal's patch, and those near a cursor of the `written` patches."""
     patches = np.empty((len(written) * (BACK_STEPS + 2) ** 2 + 1, 2), np.int64)
-    count = _activate(token_ids, first_id, patches, 0, goal)
-    for patch in range(len(written)):
-        top, left, bottom, right = _get_box(cell_state, written, patch, CURSOR, BACK_STEPS)
-        for row in range(top, bottom):
-            for column in range(left, right):
-                count = _activate(token_ids, first_id, patches, count, (row, column))
+    count = _activate(token_ids, first_id, patches, 0, (goal[0] >> 1, goal[1] >> 1))
+    for entry in range(len(written)):
+        origin, cursors = (written[entry, 0], written[entry, 1]), 0
+        for index in range(CELLS):
+            cursors |= has_state(cell_state, get_patch_cell(origin, index), CURSOR) << index
+        if cursors:
+            top, left, bottom, right = _get_box(origin, cursors, BACK_STEPS, cell_state.shape)
+            for row in range(top >> 1, (bottom >> 1) + 1):
+                for column in range(left >> 1, (right >> 1) + 1):
+                    count = _activate(token_ids, first_id, patches, count, (row, column))
     return patches[:count]
 
 

@@ -44,17 +44,16 @@ from wavesearch.networks.frontier.wave import (
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, get_blocked_moves
 
 
-def _list_moves_into(cell: int, direction: int) -> list[int]:
-    """Return the moves from a patch's `cell` into the neighbouring patch in `direction`."""
-    patch = ROW_STEP[direction], COLUMN_STEP[direction]
-    rows, columns = np.add(ROW_STEP, cell // 2) // 2, np.add(COLUMN_STEP, cell % 2) // 2
-    return [move for move in range(8) if (rows[move], columns[move]) == patch]
+def _tabulate_moves_into() -> Int64Array:
+    """Return [CELLS, 256] bit masks: a cell's moves into each set of its patch's neighbours."""
+    steps = np.array([ROW_STEP, COLUMN_STEP]).T
+    entered_patches = (np.argwhere(np.ones((2, 2)))[:, None] + steps) // 2  # [CELLS, moves, 2]
+    enters = (entered_patches[:, :, None] == steps).all(axis=3)  # [CELLS, moves, neighbours]
+    sets = np.arange(256)[:, None] >> np.arange(8) & 1
+    return np.einsum("cmn,sn,m->cs", enters, sets, 1 << np.arange(8))
 
 
-# [CELLS, 8]: those moves, as a bit mask.
-_MOVES_INTO = np.array(
-    [[sum(1 << move for move in _list_moves_into(c, d)) for d in range(8)] for c in range(CELLS)]
-)
+_MOVES_INTO = np.ascontiguousarray(_tabulate_moves_into())
 
 
 @compile_kernel
@@ -68,15 +67,6 @@ def fill_neighbours(
             patch_column = patches[token, 1] + COLUMN_STEP[direction]
             index = token_ids[patch_row + 1, patch_column + 1] - first_id
             neighbours[offset + token, direction] = offset + index if index >= 0 else 0
-
-
-@compile_kernel
-def _get_inactive_moves(neighbours: Int64Array, token: int, cell: int) -> int:
-    """Return the bit mask of the moves from `cell` of `token` into inactive patches."""
-    moves = 0
-    for direction in range(8):
-        moves |= _MOVES_INTO[cell, direction] * (neighbours[token, direction] == 0)
-    return moves
 
 
 @compile_kernel
@@ -96,9 +86,14 @@ def fill_features(
     blocked, price, cell_state, parent, remaining_budget = planes
     height, width = cell_state.shape
     price_scale = wave.price_weight / 2 if wave.accumulates_budget else 0.5
+    heading, inactive_neighbours = (0.0, 0.0), 0  # of the current token
     for index in range(len(patches) * CELLS):
         token, cell = offset + (index >> 2), index & 3
         row, column = get_cell(patches, index)
+        if cell == 0 and state == SEARCH:
+            heading, inactive_neighbours = get_heading(wave, (row >> 1, column >> 1)), 0
+            for direction in range(8):
+                inactive_neighbours |= (neighbours[token, direction] == 0) << direction
         is_inside = row < height and column < width
         current = cell_state[row, column] if is_inside else EMPTY
         features[token, cell, STATE + state] = 1
@@ -125,10 +120,10 @@ def fill_features(
             for direction in range(8):
                 features[token, cell, DIRECTIONS + direction] = blocked_moves >> direction & 1
         if wave.accumulates_budget:
-            heading = get_heading(wave, row, column)
             features[token, cell, HEADING], features[token, cell, HEADING + 1] = heading
-            moves = _get_inactive_moves(neighbours, token, cell) & ~blocked_moves
-            features[token, cell, BORDER] = get_empty_moves(cell_state, moves, row, column) != 0
+            moves = _MOVES_INTO[cell, inactive_neighbours] & ~blocked_moves
+            if moves:
+                features[token, cell, BORDER] = get_empty_moves(cell_state, moves, row, column) != 0
 
 
 @compile_inline

@@ -81,28 +81,30 @@ def create_wave(
     return Wave(start, goal, target, *weights, FORBIDDEN_MOVES[connectivity], size.reach, *flags)
 
 
-@compile_inline
-def get_cell(patches: Int64Array, index: int) -> Cell:
-    """Return the row and column of cell `index` of `patches`; off the map at an odd edge.
-
-    A patch array is (n, 2): rows and columns in units of 2 cells.
-    """
-    return 2 * patches[index >> 2, 0] + (index >> 1 & 1), 2 * patches[index >> 2, 1] + (index & 1)
-
-
-@compile_inline
-def has_state(cell_state: UInt8Array, row: int, column: int, state: int) -> bool:
-    """Return whether a cell of a patch is on the map and in `state`."""
-    height, width = cell_state.shape
-    is_inside = (row < height) & (column < width)
-    return bool(is_inside & (cell_state[min(row, height - 1), min(column, width - 1)] == state))
+@compile_kernel
+def get_patch_cell(patch: Cell, index: int) -> Cell:
+    """Return cell `index` of `patch`, which is in units of 2 cells; off the map at an odd edge."""
+    return 2 * patch[0] + (index >> 1), 2 * patch[1] + (index & 1)
 
 
 @compile_kernel
-def get_heading(wave: Wave, row: int, column: int) -> Vector:
-    """Return α × the unit vector from a cell to the target."""
-    rows, columns = wave.target[0] - row, wave.target[1] - column
-    scale = wave.goal_weight / math.sqrt(max(rows * rows + columns * columns, 1))
+def get_cell(patches: Int64Array, index: int) -> Cell:
+    """Return cell `index` of all cells of `patches` (n, 2)."""
+    return get_patch_cell((patches[index >> 2, 0], patches[index >> 2, 1]), index & 3)
+
+
+@compile_kernel
+def has_state(cell_state: UInt8Array, cell: Cell, state: int) -> bool:
+    """Return whether a patch's `cell` is on the map and in `state`."""
+    nearest = min(cell[0], cell_state.shape[0] - 1), min(cell[1], cell_state.shape[1] - 1)
+    return bool((nearest[0] == cell[0]) & (nearest[1] == cell[1]) & (cell_state[nearest] == state))
+
+
+@compile_kernel
+def get_heading(wave: Wave, patch: Cell) -> Vector:
+    """Return α × the unit vector from the centre of `patch` to the target."""
+    rows, columns = wave.target[0] - 2 * patch[0] - 0.5, wave.target[1] - 2 * patch[1] - 0.5
+    scale = wave.goal_weight / math.sqrt(rows * rows + columns * columns)
     return scale * rows, scale * columns
 
 
