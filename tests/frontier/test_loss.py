@@ -37,7 +37,7 @@ def test_uniform_outputs_cost_the_log_of_each_label_set():
     invalid_loss, optimal_loss = compute_losses({})
     assert invalid_loss == pytest.approx(-log(2 / 5) - log(3 / 9))
     budget_loss = 1.5 - 0.05 / 2
-    assert optimal_loss == pytest.approx(-1.15 * log(1 / 5) - 0.5 * log(2 / 9) + 0.5 * budget_loss)
+    assert optimal_loss == pytest.approx(-1.15 * log(1 / 5) - log(2 / 9) + 2 * budget_loss)
 
 
 @pytest.mark.parametrize(
@@ -45,8 +45,8 @@ def test_uniform_outputs_cost_the_log_of_each_label_set():
     [
         (NORTH, (0, 0)),
         (EAST, (0, 0)),
-        (SOUTH, (0, 0.5 * (30 - log(2)))),
-        (WEST, (30 - log(3), 0.5 * (30 - log(2)))),
+        (SOUTH, (0, 30 - log(2))),
+        (WEST, (30 - log(3), 30 - log(2))),
     ],
 )
 def test_only_an_invalid_parent_has_both_losses(parent, expected):

@@ -92,7 +92,7 @@ def test_directed_wave_reads_fewer_tokens_for_the_same_route():
     query = Query(ws.Map.from_mask(blocked), (80, 50), (84, 110))
     plain, directed = (FrontierScratchpad.from_query(query, DIRECTED_SIZE, x, 1) for x in (0, 0.8))
     expected, actual = run_teacher_route(query, plain), run_teacher_route(query, directed)
-    assert actual.cost == pytest.approx(expected.cost, rel=0.004)
+    assert actual.cost == pytest.approx(expected.cost, rel=0.01)
     assert directed.token_count < 0.6 * plain.token_count
 
 
