@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader
 
 import wavesearch as ws
 from wavesearch.networks.frontier import teacher
+from wavesearch.networks.frontier.labels import Labels
 from wavesearch.networks.frontier.layout import FrontierSize
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad
 from wavesearch.search.paths import compute_path_cost, extract_path
@@ -63,11 +64,13 @@ def test_network_without_teacher_is_rejected():
 
 def test_frontier_is_labelled_by_the_teacher_of_the_shipped_recipe():
     recipe, dataset = read_recipe("frontier"), create_dataset("frontier")
-    scratchpad = FrontierScratchpad(dataset.routes.get_query(0), FrontierSize(**recipe.size))
+    size = FrontierSize(**recipe.size | {"goal_weight": 0})
+    scratchpad = FrontierScratchpad.from_query(dataset.routes.get_query(0), size)
     for item in dataset.get_passes(0):
         state = int(item["state"])
-        labels = teacher.Labels.allocate(scratchpad.select_active_patches(state))
+        labels = Labels.allocate(scratchpad.select_active_patches(state))
         teacher.fill_labels(scratchpad, state, recipe.task["price_weight"], labels, 0)
         scratchpad.write_outputs(scratchpad.active_patches, labels.target, 0)
-        expected = scratchpad.cell_state, scratchpad.parent, scratchpad.remaining_budget
+        scratchpad.end_pass(state, has_changed=True)
+        expected = scratchpad.planes[2:]
         np.testing.assert_array_equal(item["next_scratchpad"], expected)

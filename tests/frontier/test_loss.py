@@ -1,4 +1,4 @@
-"""The loss of one cell, worked by hand. Zero logits give 1/5 to a cell state and 1/9 to a parent."""
+"""The loss of one cell, by hand. Zero logits give 1/5 to a cell state and 1/9 to a parent."""
 
 from math import log
 

@@ -185,3 +185,22 @@ def test_export_notice_is_printed_once_to_terminal(capsys, monkeypatch):
     for _ in range(2):
         runtime._print_export_notice()
     assert capsys.readouterr().err.count("first use") == 1
+
+
+def test_directed_wave_reads_fewer_tokens_than_the_plain_one():
+    queries = [example.query for example in route_set("helsinki", "val", n=8)]
+    directed, plain = ws.load_planner("frontier"), ws.load_planner("frontier")
+    plain.model.goal_weight = 0
+    token_counts, costs = [], []
+    for routes in (directed.routes(queries), plain.routes(queries)):
+        token_counts.append(sum(route.output.token_count for route in routes))
+        costs.append([route.cost for route in routes])
+    assert costs[0] == pytest.approx(costs[1], rel=0.03)
+    assert token_counts[0] < 0.75 * token_counts[1]
+
+
+def test_goal_weight_beyond_training_is_rejected():
+    planner = ws.load_planner("frontier")
+    planner.model.goal_weight = 0.95
+    with pytest.raises(ws.InputError, match=r"trained with 0 to 0\.8"):
+        planner.route(ws.Map.from_mask([[0, 0]]), (0, 0), (0, 1))

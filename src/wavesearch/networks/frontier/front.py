@@ -24,11 +24,13 @@ from wavesearch.networks.frontier.wave import (
 )
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, get_blocked_moves
 
-# In moves per unit of α. A longer wait saves tokens, but lets a costlier route arrive first.
-WAIT_MOVES = 2.0  # a cell waits until it can pay for its cheapest move, and this many more
-MAX_MOVES = 3.75  # a pass adds budget until some cell can pay for this many more
-MIN_MOVES = 1.25  # and at least the cost of `reach` and this many more moves towards the goal
-MAX_MOVE_COST = 2.6  # what each of the further moves counts at most
+# A cell waits until it can pay for 1 + WAIT_MOVES × α of its cheapest move. A longer wait saves
+# tokens, but lets a costlier route arrive first.
+WAIT_MOVES = 2.0
+# A pass adds budget until some cell can pay for 1 + MAX_MOVES × α of its cheapest move, and at
+# least the cost of reach + MIN_MOVES × α moves towards the goal at a price of 1.
+MAX_MOVES, MIN_MOVES = 3.75, 1.25
+MAX_MOVE_COST = 2.6  # what each move after the first counts at most
 COST_MARGIN = 1.05  # a trained wave advances by its budget to within a few percent
 
 
@@ -37,9 +39,7 @@ class Front(NamedTuple):
 
     patches: Int64Array
     waits: Float64Array  # (n, CELLS): the budget that a cell lacks to move; inf if it never can
-    limits: (
-        Float64Array  # the most that a patch should get, so as not to outrun the receptive field
-    )
+    limits: Float64Array  # more budget would let a patch outrun the receptive field
 
 
 @compile_kernel
@@ -86,7 +86,7 @@ def update_front(
     token_ids: Int64Array,
     first_id: int,
 ) -> tuple[Int64Array, Float64Array, Float64Array]:
-    """Return the fields of Front after a pass on the patches `written`, with ids from `first_id`."""
+    """Return the fields of Front after a pass on `written`, whose ids start at `first_id`."""
     capacity, count = len(written) + len(previous.patches), 0
     patches, waits = np.empty((capacity, 2), np.int64), np.empty((capacity, CELLS))
     front = Front(patches, waits, np.empty(capacity))
@@ -140,11 +140,11 @@ def find_competing_bounds(
     """
     top = bottom = wave.goal[0] >> 1
     left = right = wave.goal[1] >> 1
-    metres_per_cost = COST_MARGIN / (1 - COST_MARGIN * wave.goal_weight)
+    cells_per_cost = COST_MARGIN / (1 - COST_MARGIN * wave.goal_weight)
     for row in range(bounds[0], bounds[2] + 1):
         for column in range(bounds[1], bounds[3] + 1):
             first_cost = first_costs[row + 1, column + 1]
-            max_distance = metres_per_cost * (cost - first_cost + MAX_BUDGET)
+            max_distance = cells_per_cost * (cost - first_cost + MAX_BUDGET)
             rows, columns = 2 * row - wave.goal[0], 2 * column - wave.goal[1]
             if first_cost and rows * rows + columns * columns <= max_distance * max_distance:
                 top, bottom = min(top, row), max(bottom, row)

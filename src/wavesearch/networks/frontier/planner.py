@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from wavesearch.arrays import Float32Array, Region
+from wavesearch.errors import InputError
 from wavesearch.hardware import get_core_count
 from wavesearch.networks.frontier.layout import (
     CELLS,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 ONNX_BATCH_SIZE = 16
 MIN_SHARED_TOKENS = 512
 DRAW_CHUNK_TOKENS = 1024  # small enough for the features to stay in the processor's cache
+_NO_NEIGHBOURS = np.empty((0, 8), np.int64)
 _STATE_INDICES = {state: index for index, state in enumerate(STATES)}
 
 
@@ -58,8 +60,8 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
     ) -> None:
         self._run_trunks, self._run_cell_head = (run_search, run_back), run_cell_head
         self._run_state_token, self.size = run_state_token, size
-        self.goal_weight = size.goal_weight  # α; 0 gives the plain wave
-        self.price_weight = 0.0  # the teacher's
+        self.goal_weight = size.goal_weight  # α; a user may lower it, down to 0 for the plain wave
+        self.price_weight = 0.0  # the recipe's; 0 hides the prices from a directed wave
         # For a large pass of one route, which can share the cores.
         self.run_long_search = run_search
         self.batch_size = 32 if device == "cpu" else 256
@@ -74,6 +76,11 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
         return cls(run_search, run_back, run_cell_head, run_state_token, size, device)
 
     def create_scratchpad(self, query: Query) -> FrontierScratchpad:
+        if not 0 <= self.goal_weight <= self.size.goal_weight:
+            raise InputError(
+                f"goal_weight is {self.goal_weight}, but this network was trained with 0 to "
+                f"{self.size.goal_weight}. Choose a value in that range."
+            )
         goal_weight = choose_goal_weight(query, self.goal_weight)
         return FrontierScratchpad.from_query(query, self.size, goal_weight, self.price_weight)
 
@@ -124,7 +131,8 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
         for first in range(0, scratchpad.select_active_patches(DRAW), DRAW_CHUNK_TOKENS):
             patches = scratchpad.active_patches[first : first + DRAW_CHUNK_TOKENS]
             features = np.zeros((len(patches), CELLS, FEATURES), np.float32)
-            fill_features(scratchpad.planes, scratchpad.wave, DRAW, patches, patches, features, 0)
+            planes, wave = scratchpad.planes, scratchpad.wave
+            fill_features(planes, wave, DRAW, patches, _NO_NEIGHBOURS, features, 0)
             outputs, predicates = self._run_cell_head(features)
             has_changed |= scratchpad.write_outputs(patches, outputs, 0)
             pooled = np.maximum(pooled, pool_predicates(predicates, np.array([0, len(patches)]))[0])

@@ -41,7 +41,7 @@ class FrontierScratchpad:
     """Per cell: a cell state, a parent direction, and an open cell's remaining budget."""
 
     def __init__(self, planes: Planes, wave: Wave, max_passes: int = 0) -> None:
-        """Continue from `planes`, whose only mark is the start. See `recompute_active_patches`."""
+        """Read and write `planes` in place. If they have marks, `recompute_active_patches`."""
         self.planes, self.wave, self.max_passes = planes, wave, max_passes
         self.cell_state, self.parent = planes.cell_state, planes.parent
         self.token_count = self._unchanged_pass_count = 0
@@ -71,7 +71,7 @@ class FrontierScratchpad:
         weights = goal_weight, price_weight
         wave = create_wave(size, start, goal, goal, *weights, grid_map.connectivity)
         scratchpad = cls(planes, wave, max_passes=3 * grid_map.free_cell_count + 20)
-        scratchpad.recompute_active_patches(scans_map=False)
+        scratchpad._update_front()
         scratchpad.add_budget()
         return scratchpad
 
@@ -84,11 +84,10 @@ class FrontierScratchpad:
         top, left, bottom, right = (2 * self._patch_bounds).tolist()
         return np.s_[top : bottom + 2, left : right + 2]
 
-    def recompute_active_patches(self, *, scans_map: bool = True) -> None:
-        """Find the marks again. Call this after assigning to `cell_state` directly."""
-        if scans_map:
-            height, width = self.cell_state.shape
-            self._patch_bounds = np.array([0, 0, (height - 1) // 2, (width - 1) // 2])
+    def recompute_active_patches(self) -> None:
+        """Scan the whole map for marks. Call this after assigning to `cell_state` directly."""
+        height, width = self.cell_state.shape
+        self._patch_bounds = np.array([0, 0, (height - 1) // 2, (width - 1) // 2])
         self.active_patches = self._select_marked_patches()
         self._front = _NO_FRONT
         self._update_front()
