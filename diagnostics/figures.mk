@@ -74,7 +74,9 @@ score-maze-hard:
 	$(SCORE) --district $(MAPS)/maze-hard --n 1000
 
 runs/frontier-seed%/config.json: | .venv/.installed
-	$(BIN)/wavesearch train frontier --seed $* --set steps=60000 --threads 1
+	$(BIN)/wavesearch train frontier --seed $* --set steps=60000 --threads 1 \
+	  $(addprefix --set ,size.goal_weight=0 task.harm_weight=3 task.parent_weight=0.5 \
+	  task.budget_weight=0.5 task.parent_tolerance=0.08)
 runs/dense-seed%/config.json: | .venv/.installed
 	$(BIN)/wavesearch train dense --seed $* --threads 1
 frontier-seeds: runs/frontier-seed1/config.json runs/frontier-seed2/config.json
@@ -90,7 +92,7 @@ dense-seeds: runs/dense-seed1/config.json
 	done; done
 	cp $< docs/records/seeds/dense-seed1
 
-ABLATIONS := $(addprefix frontier-,quick no-own-pads no-price one-block conv)
+ABLATIONS := $(addprefix frontier-,short no-own-pads no-price one-block conv no-blocked-logit plain-wave)
 ablations: $(ABLATIONS:%=runs/%/config.json)
 	$(BIN)/python diagnostics/frontier_ablations.py $(ABLATIONS) --district price-fields --n 1000 \
 	  --threads 1 --trust-code --out docs/records/ablations

@@ -27,13 +27,13 @@ from wavesearch.evaluation.evaluate import evaluate
 from wavesearch.evaluation.route_sets import RouteOptions
 from wavesearch.networks.dense.teacher import UNREACHABLE, search_from_seeds
 from wavesearch.networks.frontier import teacher
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.labels import OPTIMAL, Labels
 from wavesearch.networks.frontier.layout import (
     BUDGET_OUTPUT,
     EMPTY,
     KEEP_PARENT,
     PARENT_LOGITS,
-    PRICE_WEIGHT,
 )
 from wavesearch.networks.frontier.planner import FrontierRolloutModel
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad, list_cells
@@ -107,8 +107,7 @@ def find_deviations(
 ) -> tuple[Route, list[Deviation]]:
     """Return the free-running route for `query`, and its deviations in the order of passes."""
     if isinstance(planner.model, FrontierRolloutModel):
-        task = (run.config.recipe or {}).get("task", {})
-        return _find_label_deviations(planner, query, task.get("price_weight", PRICE_WEIGHT))
+        return _find_label_deviations(planner, query, FrontierTaskConfig.from_run(run))
     advance = run.config.size.get("band") or run.config.size["front_m"]
     steps = list(planner.trace(*query, ignore_prices=True))
     route = steps[-1].route
@@ -158,7 +157,7 @@ def _check_steps(query: Query, steps: Sequence[Step], max_distance: float) -> It
 
 
 def _find_label_deviations(
-    planner: LoopedPlanner[FrontierScratchpad], query: Query, price_weight: float
+    planner: LoopedPlanner[FrontierScratchpad], query: Query, task: FrontierTaskConfig
 ) -> tuple[Route, list[Deviation]]:
     inputs: list[tuple[FrontierScratchpad, State]] = []
 
@@ -169,7 +168,7 @@ def _find_label_deviations(
     recording_planner = planner.with_overrides(lambda _: RolloutOverrides(record_input))
     for step in recording_planner.trace(*query, ignore_prices=True):
         if inputs:
-            deviations += _compare_with_teacher(*inputs.pop(0), step, price_weight)
+            deviations += _compare_with_teacher(*inputs.pop(0), step, task)
     assert step.route is not None
     return step.route, deviations
 
@@ -189,13 +188,13 @@ def find_likely_cause(route: Route, deviations: list[Deviation]) -> Deviation | 
 
 
 def _compare_with_teacher(
-    scratchpad: FrontierScratchpad, state: State, step: Step, price_weight: float
+    scratchpad: FrontierScratchpad, state: State, step: Step, task: FrontierTaskConfig
 ) -> Iterator[Deviation]:
     """Yield the deviations of `step`, the output of a pass on `scratchpad` in `state`."""
     assert step.parents is not None
     state_index = STATES.index(state)
     labels = Labels.allocate(scratchpad.select_active_patches(state_index))
-    teacher.fill_labels(scratchpad, state_index, price_weight, labels, 0)
+    teacher.fill_labels(scratchpad, state_index, task, labels, 0)
     cells = list_cells(scratchpad.active_patches)
     is_inside = (cells < scratchpad.planes.blocked.shape).all(axis=1)
     (rows, columns), optimal = cells[is_inside].T, labels.classes[is_inside] == OPTIMAL

@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader
 
 import wavesearch as ws
 from wavesearch.networks.frontier import teacher
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.labels import Labels
 from wavesearch.networks.frontier.layout import FrontierSize
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad
@@ -69,7 +70,7 @@ def test_frontier_is_labelled_by_the_teacher_of_the_shipped_recipe():
     for item in dataset.get_passes(0):
         state = int(item["state"])
         labels = Labels.allocate(scratchpad.select_active_patches(state))
-        teacher.fill_labels(scratchpad, state, recipe.task["price_weight"], labels, 0)
+        teacher.fill_labels(scratchpad, state, FrontierTaskConfig(**recipe.task), labels, 0)
         scratchpad.write_outputs(scratchpad.active_patches, labels.target, 0)
         scratchpad.end_pass(state, has_changed=True)
         expected = scratchpad.planes[2:]

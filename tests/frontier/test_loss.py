@@ -5,6 +5,7 @@ from math import log
 import pytest
 import torch
 
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.labels import OPTIMAL, SUBOPTIMAL
 from wavesearch.networks.frontier.layout import (
     BUDGET_OUTPUT,
@@ -26,11 +27,12 @@ REACHED_TARGET = {OPEN: 1, NORTH: 1, BUDGET_OUTPUT: 1.5 / BUDGET_SCALE}
 
 
 def compute_losses(outputs, classes=REACHED_CLASSES, target=REACHED_TARGET):
+    config = FrontierTaskConfig(parent_weight=1, budget_weight=2)
     rows = torch.zeros(3, 1, OUTPUTS)
     for row, values in zip(rows, (outputs, classes, target), strict=True):
         for index, value in values.items():
             row[0, index] = value
-    return [float(loss) for loss in compute_cell_losses(*rows)]
+    return [float(loss) for loss in compute_cell_losses(*rows, config)]
 
 
 def test_uniform_outputs_cost_the_log_of_each_label_set():

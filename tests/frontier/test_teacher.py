@@ -4,6 +4,7 @@ from scipy import ndimage
 
 import wavesearch as ws
 from wavesearch.networks.frontier import teacher
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.crops import CROP_SHAPE, CropSampler
 from wavesearch.networks.frontier.data import TrainingSample
 from wavesearch.networks.frontier.labels import OPTIMAL, Labels
@@ -37,7 +38,7 @@ def run_teacher_pass(scratchpad, state):
     """Write the teacher's target to `scratchpad`, and return the next state."""
     next_state = teacher.compute_next_state(scratchpad, state)
     labels = Labels.allocate(scratchpad.select_active_patches(state))
-    teacher.fill_labels(scratchpad, state, 1.0, labels, 0)
+    teacher.fill_labels(scratchpad, state, FrontierTaskConfig(price_weight=1), labels, 0)
     assert (labels.classes[:, :-1][labels.target[:, :-1] > 0] == OPTIMAL).all()
     scratchpad.write_outputs(scratchpad.active_patches, labels.target, 0)
     scratchpad.end_pass(state, has_changed=True)

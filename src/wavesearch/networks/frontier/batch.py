@@ -9,6 +9,7 @@ import numpy as np
 
 from wavesearch.arrays import Float32Array, Int64Array
 from wavesearch.networks.frontier import teacher
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.data import TrainingSample
 from wavesearch.networks.frontier.labels import Labels
 from wavesearch.networks.frontier.layout import (
@@ -51,14 +52,12 @@ class Batch(NamedTuple):
 
 
 def create_batch(
-    samples: Sequence[TrainingSample],
-    size: FrontierSize,
-    price_weight: float,
-    back_weight: float,
-    sees_price: bool,
+    samples: Sequence[TrainingSample], size: FrontierSize, config: FrontierTaskConfig
 ) -> Batch:
-    """Encode and label `samples`. The last three arguments are keys of the recipe's [task]."""
-    scratchpads = [sample.create_scratchpad(size, price_weight * sees_price) for sample in samples]
+    """Encode and label `samples`."""
+    scratchpads = [
+        sample.create_scratchpad(size, config.visible_price_weight) for sample in samples
+    ]
     groups, first_tokens, offsets = [], [0], np.empty(len(samples), np.int64)
     for state in (SEARCH, BACK, DRAW):
         indices = [index for index, sample in enumerate(samples) if sample.state == state]
@@ -66,13 +65,13 @@ def create_batch(
         offsets[indices] = np.add(first_tokens[-1], group.offsets[:-1])
         first_tokens.append(first_tokens[-1] + len(group.features))
     search, back, draw = groups
-    if not sees_price:
+    if not config.sees_price:
         search.features[..., PRICE] = 0
     features = np.concatenate([group.features for group in groups])
     labels = Labels.allocate(len(features))
     for sample, scratchpad, offset in zip(samples, scratchpads, offsets.tolist(), strict=True):
-        teacher.fill_labels(scratchpad, sample.state, price_weight, labels, offset)
-    token_weights = np.repeat([1, back_weight, DRAW_WEIGHT], np.diff(first_tokens))
+        teacher.fill_labels(scratchpad, sample.state, config, labels, offset)
+    token_weights = np.repeat([1, config.back_weight, DRAW_WEIGHT], np.diff(first_tokens))
     token_weights[first_tokens[:-1]] = 0  # each group's token of inactive neighbours
     inputs = BatchInputs(
         *search[:2],

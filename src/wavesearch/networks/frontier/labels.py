@@ -42,7 +42,6 @@ from wavesearch.search.dijkstra import (
 INVALID, SUBOPTIMAL, OPTIMAL = range(3)
 
 FRONT_TOLERANCE = 0.2  # within this cost of 0, both OPEN and EMPTY are optimal
-PARENT_TOLERANCE = 0.03  # every parent within this cost of the best one is optimal
 # A cell may close in the pass that reaches its last neighbours, so that it is not read again.
 # If the network missed one of them the wave could end there, hence these two conditions.
 EARLY_CLOSE_MARGIN = 0.4  # of unspent budget
@@ -76,9 +75,14 @@ class _Expansion(NamedTuple):
 
 @compile_kernel
 def label_search(
-    planes: Planes, wave: Wave, price_weight: np.float32, patches: Int64Array, labels: Labels
+    planes: Planes,
+    wave: Wave,
+    price_weight: np.float32,
+    parent_tolerance: float,
+    patches: Int64Array,
+    labels: Labels,
 ) -> None:
-    """Label the cells of the active `patches`."""
+    """Label the cells of the active `patches`. The two numbers are from FrontierTaskConfig."""
     blocked, expansion = planes.blocked, _expand_front(planes, wave, price_weight, patches)
     for index in range(len(labels.classes)):
         cell = row, column = get_cell(patches, index)
@@ -89,7 +93,7 @@ def label_search(
         closing_cost = _compute_closing_cost(expansion, moves, cell)
         state_after = CLOSED if closing_cost <= -EARLY_CLOSE_MARGIN else OPEN
         if expansion.cell_state[cell] == EMPTY:
-            _label_parents(expansion, wave, moves, cell, labels, index)
+            _label_parents(expansion, wave, parent_tolerance, moves, cell, labels, index)
             _label_empty_cell(expansion.cost[cell], state_after, labels, index)
         elif cell == wave.goal:
             _label_marked_cell(CURSOR, INVALID, labels, index)
@@ -199,7 +203,13 @@ def _label_empty_cell(cost: float, state_if_reached: int, labels: Labels, index:
 
 @compile_inline
 def _label_parents(
-    expansion: _Expansion, wave: Wave, moves: int, cell: Cell, labels: Labels, index: int
+    expansion: _Expansion,
+    wave: Wave,
+    tolerance: float,
+    moves: int,
+    cell: Cell,
+    labels: Labels,
+    index: int,
 ) -> None:
     """Label the parent directions of an empty `cell`, and OPEN if one of them is valid.
 
@@ -214,7 +224,7 @@ def _label_parents(
         parent = cell[0] + ROW_STEP[direction], cell[1] + COLUMN_STEP[direction]
         progress = potential[parent] - potential[cell]
         move_cost = get_step_cost(price, cell[0], cell[1], direction) - progress
-        if costs[parent] + move_cost <= cost + PARENT_TOLERANCE < np.inf:
+        if costs[parent] + move_cost <= cost + tolerance < np.inf:
             labels.classes[index, PARENT_LOGITS + direction] = OPTIMAL
         elif cell_state[parent] != EMPTY or costs[parent] <= max_safe_cost:
             labels.classes[index, PARENT_LOGITS + direction] = SUBOPTIMAL

@@ -43,9 +43,6 @@ PREDICATE_COUNT = 4
 # An open cell's remaining budget is the cost that the wave may still spend from it.
 BUDGET_SCALE = 3.0  # features and outputs hold the budget divided by this
 MIN_BUDGET, MAX_BUDGET = -0.5, 10.0
-# The fraction of each price above 1 that the wave counts. A value below 1 resolves near ties in
-# favour of the shorter path, so that a small budget error cannot select a much longer route.
-PRICE_WEIGHT = 0.8
 BACK_STEPS = 2  # parent pointers that a cursor follows in one pass
 
 # Bounded, because a model is allocated before its weights are validated.

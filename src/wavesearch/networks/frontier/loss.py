@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from wavesearch.networks.frontier import teacher
 from wavesearch.networks.frontier.batch import BatchInputs
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.labels import OPTIMAL, SUBOPTIMAL
 from wavesearch.networks.frontier.layout import (
     BUDGET_OUTPUT,
@@ -23,19 +24,19 @@ from wavesearch.networks.frontier.layout import (
 from wavesearch.networks.frontier.model import FrontierModel
 from wavesearch.networks.state_token import TransitionTable
 
-PARENT_WEIGHT = 1.0
-BUDGET_WEIGHT = 2.0
 TARGET_STATE_WEIGHT = 0.15  # prefers the teacher's own cell state, which teaches closing early
 STATE_TOKEN_WEIGHT = 0.1
 PREDICATE_POSITIVE_WEIGHTS = (1.0, 20.0, 5.0, 50.0)  # a predicate is false in most cells
 
 
 class FrontierLoss:
-    """`invalid_weight` scales the loss on invalid outputs."""
+    """The weights of its terms are in `config`."""
 
-    def __init__(self, model: FrontierModel, invalid_weight: float, device: torch.device) -> None:
+    def __init__(
+        self, model: FrontierModel, config: FrontierTaskConfig, device: torch.device
+    ) -> None:
         self._model, self._back_model = model, model.create_back_model()
-        self._invalid_weight = invalid_weight
+        self._config = config
         self.transitions = TransitionTable(teacher.get_transition, PREDICATE_COUNT, device)
 
     def compute_terms(
@@ -50,8 +51,10 @@ class FrontierLoss:
         outputs, predicate_logits = (
             torch.cat(parts)[: len(batch.targets)] for parts in zip(*results, strict=True)
         )
-        invalid_losses, optimal_losses = compute_cell_losses(outputs, batch.classes, batch.targets)
-        cell_losses = self._invalid_weight * invalid_losses + optimal_losses
+        invalid_losses, optimal_losses = compute_cell_losses(
+            outputs, batch.classes, batch.targets, self._config
+        )
+        cell_losses = self._config.harm_weight * invalid_losses + optimal_losses
         predicate_loss = functional.binary_cross_entropy_with_logits(
             predicate_logits,
             batch.predicates.float(),
@@ -67,11 +70,11 @@ class FrontierLoss:
 
 
 def compute_cell_losses(
-    outputs: Tensor, label_classes: Tensor, targets: Tensor
+    outputs: Tensor, label_classes: Tensor, targets: Tensor, config: FrontierTaskConfig
 ) -> tuple[Tensor, Tensor]:
     """Return two losses per cell: one penalises invalid outputs, the other all non-optimal ones.
 
-    All arguments are [cells, OUTPUTS]; the last two are the fields of `Labels`.
+    The tensors are [cells, OUTPUTS]; the last two are the fields of `Labels`.
     """
     # With the cells on the last axis, every operation below is vectorised.
     outputs, label_classes, targets = (x.T.contiguous() for x in (outputs, label_classes, targets))
@@ -96,8 +99,8 @@ def compute_cell_losses(
     optimal_losses = (
         _compute_set_nll(state_probabilities, optimal[state_rows])
         + TARGET_STATE_WEIGHT * _compute_set_nll(state_probabilities, targets[state_rows])
-        + PARENT_WEIGHT * _compute_set_nll(parent_probabilities, optimal[parent_rows])
-        + BUDGET_WEIGHT * budget_losses * optimal[BUDGET_OUTPUT]
+        + config.parent_weight * _compute_set_nll(parent_probabilities, optimal[parent_rows])
+        + config.budget_weight * budget_losses * optimal[BUDGET_OUTPUT]
     )
     return invalid_losses, optimal_losses
 

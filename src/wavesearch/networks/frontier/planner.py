@@ -12,12 +12,12 @@ import numpy as np
 from wavesearch.arrays import Float32Array, Region
 from wavesearch.errors import InputError
 from wavesearch.hardware import get_core_count
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.layout import (
     CELLS,
     DRAW,
     FEATURES,
     PREDICATE_COUNT,
-    PRICE_WEIGHT,
     SEARCH,
     FrontierSize,
 )
@@ -169,11 +169,10 @@ def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[FrontierScratchpad
         if thread_count > 1:
             rollout_model.run_long_search = load_search(thread_count=thread_count)
     planner = loader.create_planner(rollout_model)
-    task, spec = (run.config.recipe or {}).get("task", {}), run.spec
-    if task.get("sees_price", True):
-        rollout_model.price_weight = task.get("price_weight", PRICE_WEIGHT)
-    else:
-        description = spec.input_description.replace(", prices", "")
-        spec = replace(spec, input_description=description, uses_prices=False)
-    planner.spec = replace(spec, supports_four_connectivity=bool(task.get("four_connected")))
+    task = FrontierTaskConfig.from_run(run)
+    rollout_model.price_weight = task.visible_price_weight
+    planner.spec = replace(run.spec, supports_four_connectivity=task.four_connected > 0)
+    if not task.sees_price:
+        description = run.spec.input_description.replace(", prices", "")
+        planner.spec = replace(planner.spec, input_description=description, uses_prices=False)
     return planner

@@ -63,10 +63,10 @@ class FrontierScratchpad:
     ) -> Self:
         """Open the start cell of `query`, for a network of `size`. See Wave for the weights."""
         grid_map, start, goal = query
-        dtypes = np.uint8, np.uint8, np.float32
-        marks = (allocate_lazy_zeros(grid_map.shape, dtype) for dtype in dtypes)
-        planes = Planes(grid_map.blocked, grid_map.price, *marks)
-        planes.cell_state[start] = OPEN
+        cell_state, parent = (allocate_lazy_zeros(grid_map.shape, np.uint8) for _ in range(2))
+        budget = allocate_lazy_zeros(grid_map.shape, np.float32)
+        planes = Planes(grid_map.blocked, grid_map.price, cell_state, parent, budget)
+        cell_state[start] = OPEN
         start, goal = ((int(row), int(column)) for row, column in (start, goal))
         weights = goal_weight, price_weight
         wave = create_wave(size, start, goal, goal, *weights, grid_map.connectivity)

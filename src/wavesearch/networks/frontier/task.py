@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 from numpy.random import Generator
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from wavesearch.config import BaseConfig
 from wavesearch.errors import RunError
 from wavesearch.networks.frontier import teacher
 from wavesearch.networks.frontier.batch import Batch, BatchInputs, create_batch
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.crops import CropSampler
 from wavesearch.networks.frontier.data import (
     TrainingSample,
@@ -29,7 +28,6 @@ from wavesearch.networks.frontier.layout import (
     DONE,
     FEATURES,
     PRICE,
-    PRICE_WEIGHT,
     SEARCH,
     FrontierSize,
 )
@@ -46,41 +44,6 @@ MAX_ROLLOUT_PASSES = 70
 REPLAY_BUFFER_SIZE = 256
 ORPHAN_PROBABILITY = 0.15  # of an attempt to add one, per rollout and pass
 PRIORITY_DECAY = 0.8  # per replay, so that no sample stays in the buffer indefinitely
-
-
-class FrontierTaskConfig(BaseConfig):
-    """The recipe's [task]."""
-
-    rollouts: PositiveInt = Field(default=22, description="Rollouts per step")
-    drills: NonNegativeInt = Field(default=2, description="Synthetic BACK samples per step")
-    replays: NonNegativeInt = Field(default=4, description="Replayed hard examples per step")
-    own_pads: float = Field(
-        default=0.7,
-        ge=0,
-        le=1,
-        description="The final probability of continuing from the network's output",
-    )
-    four_connected: float = Field(
-        default=0.0,
-        ge=0,
-        le=1,
-        description="The fraction of 4-connected maps; at 0, the run rejects them",
-    )
-    price_weight: float = Field(
-        default=PRICE_WEIGHT,
-        ge=0,
-        le=1,
-        description="The fraction of each price above 1 that the wave counts",
-    )
-    sees_price: bool = Field(
-        default=True, description="`false` hides prices from the network, not the teacher"
-    )
-    harm_weight: NonNegativeFloat = Field(
-        default=3.0, description="The loss weight of invalid outputs"
-    )
-    back_weight: NonNegativeFloat = Field(default=1.0, description="The loss weight of BACK")
-    validation_routes: PositiveInt = Field(default=100, description="Validation routes")
-    validation_window: PositiveInt = Field(default=128, description="Their window, in metres")
 
 
 class _StepRecord(NamedTuple):
@@ -106,7 +69,6 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
         self.model = FrontierModel(self.size, recipe.custom_code.get("model")).to(device)
         if not config.sees_price:
             self._zero_price_weights()
-        self._visible_price_weight = config.price_weight * config.sees_price
         districts = self.load_districts()
         self._sampler = CropSampler(
             [(district.ground, district.training_mask) for district in districts],
@@ -121,7 +83,7 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
         self._replay_buffer = PriorityReplayBuffer(
             self._start_rollout(rng) for _ in range(REPLAY_BUFFER_SIZE)
         )
-        self._loss = FrontierLoss(self.model, config.harm_weight, device)
+        self._loss = FrontierLoss(self.model, config, device)
         self._compiled_loss = self.compile_function(self._loss.compute_terms, dynamic=True)
 
     @torch.no_grad()
@@ -138,7 +100,7 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
         sample = TrainingSample.from_query(self._sampler.sample_query(rng))
         if self.size.goal_weight:
             sample.direct_wave(self.size.goal_weight, rng)
-            sample.create_scratchpad(self.size, self._visible_price_weight).add_budget()
+            sample.create_scratchpad(self.size, self.config.visible_price_weight).add_budget()
         return sample
 
     def get_block_matrices(self) -> Iterable[nn.Parameter]:
@@ -156,9 +118,7 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
         source = pool[step % len(pool)]
         synthetic.append(create_reached_goal_sample(source, self.size.sees_orphans, rng))
         samples = [*pool.samples, *synthetic, *replays]
-        batch = create_batch(
-            samples, self.size, config.price_weight, config.back_weight, config.sees_price
-        )
+        batch = create_batch(samples, self.size, config)
         tensors = BatchInputs._make(torch.as_tensor(x, device=self.device) for x in batch.inputs)
         predicate_logits = self._loss.transitions.sample_predicate_logits()
         loss_terms, invalid_losses, outputs = self._compiled_loss(tensors, predicate_logits)
@@ -190,7 +150,7 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
 
     def validate(self) -> dict[str, float]:
         model = FrontierRolloutModel.from_torch(self.model, self.size, str(self.device))
-        model.price_weight = self._visible_price_weight
+        model.price_weight = self.config.visible_price_weight
         # A partly trained network can oscillate until the map's own, much higher, pass limit.
         max_passes = 10 * self.config.validation_window
         planner = LoopedPlanner("", model, lambda _: RolloutOverrides(max_passes=max_passes))

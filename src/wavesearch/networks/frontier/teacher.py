@@ -14,6 +14,7 @@ import numpy as np
 from wavesearch.arrays import Cell, Float32Array, Int64Array, Mask, UInt8Array
 from wavesearch.files import get_packaged_path
 from wavesearch.jit import compile_kernel
+from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.labels import Labels, label_search, set_target
 from wavesearch.networks.frontier.layout import (
     BACK,
@@ -51,18 +52,19 @@ from wavesearch.search.rollout import TeacherRollout
 
 
 def fill_labels(
-    scratchpad: FrontierScratchpad, state: int, price_weight: float, labels: Labels, offset: int
+    scratchpad: FrontierScratchpad,
+    state: int,
+    config: FrontierTaskConfig,
+    labels: Labels,
+    offset: int,
 ) -> None:
-    """Label the active patches for a pass in `state`, into `labels` from token `offset`.
-
-    `price_weight` is the fraction of each price above 1 that counts.
-    """
+    """Label the active patches for a pass in `state`, into `labels` from token `offset`."""
     planes, wave, patches = scratchpad.planes, scratchpad.wave, scratchpad.active_patches
     rows = slice(offset * CELLS, (offset + len(patches)) * CELLS)
     labels = Labels(labels.classes[rows], labels.target[rows])
     if state == SEARCH:
-        price_weight = adjust_price_weight(price_weight, wave.goal_weight)
-        label_search(planes, wave, np.float32(price_weight), patches, labels)
+        price_weight = np.float32(adjust_price_weight(config.price_weight, wave.goal_weight))
+        label_search(planes, wave, price_weight, config.parent_tolerance, patches, labels)
     elif state == BACK:
         _label_cell_states(_advance_cursors(planes, wave.start), patches, labels)
     else:
@@ -75,24 +77,23 @@ def run_teacher(query: Query, size: Mapping[str, Any]) -> TeacherRollout:
     The wave is the plain one unless `size` has a `goal_weight`. A scratchpad is its cell states,
     parents and budgets.
     """
-    shipped = Run.open(get_packaged_path("runs/frontier")).config
-    assert shipped.recipe
+    shipped = Run.open(get_packaged_path("runs/frontier"))
     config = FrontierSize.from_dict(
-        {**shipped.size, "goal_weight": 0, **size}, "The frontier's [size]"
+        {**shipped.config.size, "goal_weight": 0, **size}, "The frontier's [size]"
     )
-    price_weight = shipped.recipe["task"]["price_weight"]
+    task = FrontierTaskConfig.from_run(shipped)
     goal_weight = choose_goal_weight(query, config.goal_weight)
-    scratchpad = FrontierScratchpad.from_query(query, config, goal_weight, price_weight)
-    blocked, price, *planes = scratchpad.planes
+    scratchpad = FrontierScratchpad.from_query(query, config, goal_weight, task.price_weight)
+    planes = scratchpad.planes[2:]
     scratchpads, states = [[plane.copy() for plane in planes]], [SEARCH]
     while (state := states[-1]) != DONE:
         labels = Labels.allocate(scratchpad.select_active_patches(state))
-        fill_labels(scratchpad, state, price_weight, labels, 0)
+        fill_labels(scratchpad, state, task, labels, 0)
         states.append(compute_next_state(scratchpad, state))
         scratchpad.write_outputs(scratchpad.active_patches, labels.target, 0)
         scratchpad.end_pass(state, has_changed=True)
         scratchpads.append([plane.copy() for plane in planes])
-    map_planes = [blocked, price, *query.create_endpoint_planes()]
+    map_planes = [*scratchpad.planes[:2], *query.create_endpoint_planes()]
     return TeacherRollout(np.array(map_planes), scratchpads, states)
 
 

@@ -50,10 +50,10 @@ def _tabulate_moves_into() -> Int64Array:
     entered_patches = (np.argwhere(np.ones((2, 2)))[:, None] + steps) // 2  # [CELLS, moves, 2]
     enters = (entered_patches[:, :, None] == steps).all(axis=3)  # [CELLS, moves, neighbours]
     sets = np.arange(256)[:, None] >> np.arange(8) & 1
-    return np.einsum("cmn,sn,m->cs", enters, sets, 1 << np.arange(8))
+    return np.ascontiguousarray(np.einsum("cmn,sn,m->cs", enters, sets, 1 << np.arange(8)))
 
 
-_MOVES_INTO = np.ascontiguousarray(_tabulate_moves_into())
+_MOVES_INTO = _tabulate_moves_into()
 
 
 @compile_kernel
