@@ -81,7 +81,7 @@ _BUILT_IN_SPECS = (
         uses_prices=True,
         supports_four_connectivity=True,
         custom_roles=("model",),
-        designed_parts="inputs, initial output weights, budgets, patch selection, state transitions",
+        designed_parts="inputs, initial output weights, budgets, patch selection, state table",
     ),
     ModelSpec(
         "dense",
