@@ -116,7 +116,7 @@ map-loading:
 page-speed: .venv/.installed-dev
 	$(BIN)/python diagnostics/page_speed.py --routes 200 --out docs/records/page.json
 bench:
-	$(BIN)/wavesearch bench frontier dense latent --engine onnx --map-type city --n 16 \
+	$(BIN)/wavesearch bench frontier dense latent --engine onnx --map-type city \
 	  --max-distance 1024 --map $(MAPS)/osm/copenhagen.osm.pbf --out docs/records/speed.json
 commands-speed: .venv/.installed-dev
 	$(BIN)/wavesearch bench --part commands --out docs/records/commands.json
