@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -32,8 +32,17 @@ def compute_head_rows(neighbours: Tensor) -> Tensor:
 
 def gather_heads(heads: Tensor, head_rows: Tensor) -> Tensor:
     """Return `heads` [..., 8 × n] with head h from the neighbour in direction h."""
-    rows = heads.reshape(-1, heads.shape[-1] // _DIRECTION_COUNT)
-    return rows.index_select(0, head_rows).reshape(heads.shape)
+    head_width = heads.shape[-1] // _DIRECTION_COUNT
+    if heads.requires_grad and heads.is_cpu and not torch.compiler.is_compiling():
+        # The gradient of single elements takes half the time of that of such short rows.
+        indices = _list_elements(head_rows, head_width)
+        return heads.flatten().index_select(0, indices).view_as(heads)
+    return heads.reshape(-1, head_width).index_select(0, head_rows).reshape(heads.shape)
+
+
+@lru_cache(maxsize=2)  # every block of a pass asks for the same two, of keys and of values
+def _list_elements(rows: Tensor, width: int) -> Tensor:
+    return torch.arange(len(rows) * width).view(-1, width).index_select(0, rows).flatten()
 
 
 def run_trunk(trunk: nn.Module, output_width: int, tokens: Tensor, *inputs: Tensor) -> Tensor:
