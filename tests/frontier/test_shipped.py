@@ -204,3 +204,13 @@ def test_goal_weight_beyond_training_is_rejected():
     planner.model.goal_weight = 0.95
     with pytest.raises(ws.InputError, match=r"trained with 0 to 0\.8"):
         planner.route(ws.Map.from_mask([[0, 0]]), (0, 0), (0, 1))
+
+
+def test_hook_on_every_linear_layer_of_the_trunk_fires(routes):
+    planner, called = ws.load_planner("frontier", engine="torch"), set()
+    layers = {m for m in planner.module.trunk.modules() if type(m).__name__ == "Linear"}
+    for layer in layers:
+        layer.register_forward_hook(lambda module, *_: called.add(module))
+    planner.route(*routes[0].query)
+    assert len(layers) == 14
+    assert called == layers

@@ -92,14 +92,13 @@ def label_search(
         moves = ~(get_blocked_moves(blocked, row, column, False) | wave.forbidden_moves) & 255
         closing_cost = _compute_closing_cost(expansion, moves, cell)
         state_after = CLOSED if closing_cost <= -EARLY_CLOSE_MARGIN else OPEN
-        if expansion.cell_state[cell] == EMPTY:
+        current = expansion.cell_state[cell]
+        if current == EMPTY:
             _label_parents(expansion, wave, parent_tolerance, moves, cell, labels, index)
             _label_empty_cell(expansion.cost[cell], state_after, labels, index)
         elif cell == wave.goal:
             _label_marked_cell(CURSOR, INVALID, labels, index)
-        elif expansion.cell_state[cell] == OPEN and get_empty_moves(
-            expansion.cell_state, moves, row, column
-        ):
+        elif current == OPEN and get_empty_moves(expansion.cell_state, moves, row, column):
             _label_marked_cell(state_after, OPTIMAL, labels, index)
         else:
             _label_marked_cell(CLOSED, SUBOPTIMAL, labels, index)

@@ -1,5 +1,16 @@
 """The frontier network: a small transformer on the active patches only.
 
+The scratchpad holds a cell state, a parent direction and a budget per cell. One pass:
+
+1. `selection.py` picks the patches near the open cells, or in BACK near the cursor.
+2. `tokens.py` encodes each of their cells as the features that `layout.py` lists.
+3. `PassModel.forward` maps them to each cell's next cell state, parent and budget. In SEARCH an
+   empty cell opens if a budget pays for the way to it, and in BACK the cursor follows two parents.
+4. `tokens.py` writes those outputs, and `front.py` adds the next pass's budget to the open cells.
+5. The state token reads the maximum of each predicate over the cells, and gives the next state.
+
+In the model:
+
 - A token is a patch of 2 × 2 cells. All routes of a batch form one flat list of tokens.
 - Attention head h reads only the neighbouring token in direction h, gated by a sigmoid. A block
   thus gathers 8 narrow rows per token, where 3 × 3 softmax attention gathers 9 full ones.
@@ -58,8 +69,13 @@ class Block(NeighbourBlock):
 
     def update(self, x: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         attended = (((query * key) @ self.sum_heads).sigmoid() @ self.expand_heads) * value
-        x = x.addmm(attended, self.mix.weight.T)  # addmm fuses the residual sum
-        return x.addmm(self.up(x).relu(), self.down.weight.T)
+        x = self._add_output(x, self.mix, attended)
+        return self._add_output(x, self.down, self.up(x).relu())
+
+    def _add_output(self, x: Tensor, layer: nn.Linear, inputs: Tensor) -> Tensor:
+        if self.training or torch.compiler.is_compiling():
+            return x.addmm(inputs, layer.weight.T)  # fuses the sum, but skips the layer's hooks
+        return x.add(layer(inputs))
 
 
 class Transformer(nn.Module):

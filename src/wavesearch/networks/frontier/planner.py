@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from wavesearch.arrays import Float32Array, Region
 from wavesearch.errors import InputError
-from wavesearch.hardware import get_core_count
 from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.layout import (
     CELLS,
@@ -164,10 +163,11 @@ def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[FrontierScratchpad
     )
     if loader.uses_onnx:
         # Most passes are too small to split among threads, so each thread runs its own routes.
-        thread_count = runtime.threads or get_core_count()
-        rollout_model.batch_size, rollout_model.worker_count = ONNX_BATCH_SIZE, thread_count
-        if thread_count > 1:
-            rollout_model.run_long_search = load_search(thread_count=thread_count)
+        rollout_model.batch_size, rollout_model.worker_count = ONNX_BATCH_SIZE, runtime.threads
+        if runtime.threads != 1:
+            load_search()  # exports it now; the cores are counted only if a pass is large
+            load_long_search = cache(partial(load_search, thread_count=None))
+            rollout_model.run_long_search = lambda *inputs: load_long_search()(*inputs)
     planner = loader.create_planner(rollout_model)
     task = FrontierTaskConfig.from_run(run)
     rollout_model.price_weight = task.visible_price_weight
