@@ -66,7 +66,7 @@ class FrontierSize(BaseConfig):
         default=3,
         ge=1,
         le=8,
-        description="The wave's cost per pass, and the active region's radius",
+        description="The plain wave's cost per pass, and the active radius",
     )
     region: Literal["square", "budget"] = Field(
         default="square",
@@ -82,6 +82,5 @@ class FrontierSize(BaseConfig):
         default=0,
         ge=0,
         le=0.9,
-        description="α, the fraction of its progress towards the goal that a move saves; "
-        "above 0, it replaces `region`",
+        description="α of the directed wave; above 0, it replaces `region`",
     )
