@@ -23,11 +23,19 @@ def get_limit():
     return LIMIT + get_offset()
 """
 HELPER_SOURCE = """
-from wavesearch import offsets
 from wavesearch.jit import compile_inline
+from wavesearch.inner import get_inner_offset
 
 @compile_inline
 def get_offset():
+    return get_inner_offset()
+"""
+INNER_SOURCE = """
+from wavesearch import offsets
+from wavesearch.jit import compile_helper
+
+@compile_helper
+def get_inner_offset():
     return offsets.OFFSET
 """
 KILLED_WRITER = """
@@ -57,6 +65,7 @@ def test_kernel_cache_follows_imported_source_and_recovers_from_truncation(
         return int(subprocess.check_output([sys.executable, "-Bc", program], cwd=tmp_path))
 
     (package / "helper.py").write_text(HELPER_SOURCE)
+    (package / "inner.py").write_text(INNER_SOURCE)
     for limit, offset in ((1, 0), (20, 0), (20, 2)):
         (package / "limits.py").write_text(f"LIMIT = {limit}")
         (package / "offsets.py").write_text(f"OFFSET = {offset}")

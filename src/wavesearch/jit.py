@@ -10,14 +10,17 @@ import json
 from collections.abc import Callable, Mapping
 from enum import EnumType
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Literal, cast
 
 import numba
 import numpy as np
 from numba.core.dispatcher import Dispatcher
+from numba.extending import register_jitable
 
 from wavesearch.files import compute_digest, compute_file_digest, get_cache_directory
+
+_helper_keys: dict[object, str] = {}
 
 
 def compile_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -30,14 +33,28 @@ def compile_inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     return _compile(function, inline="always")
 
 
-def _compile[**P, R](
-    function: Callable[P, R], inline: Literal["never", "always"]
-) -> Callable[P, R]:
+def compile_helper[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Compile `function` only into the kernels that call it; a call from Python is interpreted.
+
+    That is quicker to compile than a kernel, which also gets a wrapper for Python, and a version
+    for each constant argument.
+    """
+    _helper_keys[function] = _compute_key(function, "helper")
+    decorator = register_jitable(error_model="numpy", forceinline=True)
+    return decorator(function)
+
+
+def _compute_key(function: Callable[..., object], mode: str) -> str:
     # numba tracks only the kernel's own file, but compiles in imported kernels and constants.
     constants = json.dumps(_select_globals(function.__globals__), default=_describe, skipkeys=True)
     file_digest = compute_file_digest(Path(function.__code__.co_filename))
-    key = compute_digest(function.__name__, inline, file_digest, constants)
-    directory = get_cache_directory("kernels") / key
+    return compute_digest(function.__name__, mode, file_digest, constants)
+
+
+def _compile[**P, R](
+    function: Callable[P, R], inline: Literal["never", "always"]
+) -> Callable[P, R]:
+    directory = get_cache_directory("kernels") / _compute_key(function, inline)
     for path in directory.glob("*/*.nb[ci]"):
         if not path.read_bytes().endswith(b"."):  # a truncated pickle, which numba would raise on
             path.unlink(missing_ok=True)
@@ -64,6 +81,8 @@ def _describe(value: object) -> object:
     match value:
         case Dispatcher():
             return value.stats.cache_path  # which holds that kernel's own key
+        case FunctionType():
+            return _helper_keys.get(value)
         case np.ndarray() | np.generic():
             return str(value.dtype), value.tolist()
         case EnumType():
