@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wavesearch.arrays import Float32Array, Float64Array, Int64Array
-from wavesearch.jit import compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel
 from wavesearch.networks.frontier.layout import CELLS, MAX_BUDGET, OPEN
 from wavesearch.networks.frontier.wave import (
     Planes,
@@ -42,7 +42,7 @@ class Front(NamedTuple):
     limits: Float64Array  # more budget would let a patch outrun the receptive field
 
 
-@compile_kernel
+@compile_helper
 def _find_cheapest_move(planes: Planes, wave: Wave, row: int, column: int) -> float:
     """Return the cost of a cell's cheapest move to an empty cell, or inf."""
     blocked, price, cell_state, _, _ = planes
@@ -57,7 +57,7 @@ def _find_cheapest_move(planes: Planes, wave: Wave, row: int, column: int) -> fl
     return min_cost
 
 
-@compile_kernel
+@compile_helper
 def _fill_waits(planes: Planes, wave: Wave, front: Front, patch: int) -> bool:
     """Fill the entry `patch` of `front` from its cells, and return whether one of them is open."""
     has_open_cell, limit = False, np.inf

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from wavesearch.arrays import Cell, Int64Array, UInt8Array
-from wavesearch.jit import compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel
 from wavesearch.networks.frontier.front import Front
 from wavesearch.networks.frontier.layout import BACK_STEPS, CELLS, CURSOR, EMPTY, OPEN
 from wavesearch.networks.frontier.wave import (
@@ -27,7 +27,7 @@ _ROUNDING = 1e-3  # of a float32 budget
 type _Box = tuple[int, int, int, int]  # top, left, bottom, right; inclusive
 
 
-@compile_kernel
+@compile_helper
 def _activate(
     token_ids: Int64Array, first_id: int, patches: Int64Array, count: int, patch: Cell
 ) -> int:
@@ -39,7 +39,7 @@ def _activate(
     return count + 1
 
 
-@compile_kernel
+@compile_helper
 def _get_box(patch: Cell, cells: int, radius: int, shape: tuple[int, ...]) -> _Box:
     """Return the bounds of the bit mask `cells` of `patch`, grown by `radius`."""
     top, bottom = 2 * patch[0] + (not cells & 0b0011), 2 * patch[0] + bool(cells & 0b1100)
@@ -48,7 +48,7 @@ def _get_box(patch: Cell, cells: int, radius: int, shape: tuple[int, ...]) -> _B
     return max(top - radius, 0), max(left - radius, 0), bottom, right
 
 
-@compile_kernel
+@compile_helper
 def _find_candidates(planes: Planes, wave: Wave, patch: Cell, box: _Box) -> int:
     """Return the bit mask of the cells of `patch` within `box` that a pass could change."""
     max_state = EMPTY if wave.accumulates_budget else OPEN
@@ -61,7 +61,7 @@ def _find_candidates(planes: Planes, wave: Wave, patch: Cell, box: _Box) -> int:
     return cells
 
 
-@compile_kernel
+@compile_helper
 def _can_pay_for(
     planes: Planes, wave: Wave, source: Cell, heading: Vector, patch: Cell, cells: int
 ) -> bool:
@@ -81,7 +81,7 @@ def _can_pay_for(
     return False
 
 
-@compile_kernel
+@compile_helper
 def _is_in_range(
     planes: Planes, wave: Wave, origin: Cell, sources: int, heading: Vector, patch: Cell, box: _Box
 ) -> bool:

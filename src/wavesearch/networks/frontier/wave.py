@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from wavesearch.arrays import Cell, Float32Array, Int64Array, Mask, UInt8Array
-from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.jit import compile_helper, compile_inline
 from wavesearch.networks.frontier.layout import EMPTY, OPEN, FrontierSize
 from wavesearch.search.dijkstra import COLUMN_STEP, FORBIDDEN_MOVES, ROW_STEP
 from wavesearch.search.query import Query
@@ -81,26 +81,26 @@ def create_wave(
     return Wave(start, goal, target, *weights, FORBIDDEN_MOVES[connectivity], size.reach, *flags)
 
 
-@compile_kernel
+@compile_helper
 def get_patch_cell(patch: Cell, index: int) -> Cell:
     """Return cell `index` of `patch`, which is in units of 2 cells; off the map at an odd edge."""
     return 2 * patch[0] + (index >> 1), 2 * patch[1] + (index & 1)
 
 
-@compile_kernel
+@compile_helper
 def get_cell(patches: Int64Array, index: int) -> Cell:
     """Return cell `index` of all cells of `patches` (n, 2)."""
     return get_patch_cell((patches[index >> 2, 0], patches[index >> 2, 1]), index & 3)
 
 
-@compile_kernel
+@compile_helper
 def has_state(cell_state: UInt8Array, cell: Cell, state: int) -> bool:
     """Return whether a patch's `cell` is on the map and in `state`."""
     nearest = min(cell[0], cell_state.shape[0] - 1), min(cell[1], cell_state.shape[1] - 1)
     return bool((nearest[0] == cell[0]) & (nearest[1] == cell[1]) & (cell_state[nearest] == state))
 
 
-@compile_kernel
+@compile_helper
 def get_heading(wave: Wave, patch: Cell) -> Vector:
     """Return α × the unit vector from the centre of `patch` to the target."""
     rows, columns = wave.target[0] - 2 * patch[0] - 0.5, wave.target[1] - 2 * patch[1] - 0.5
@@ -108,7 +108,7 @@ def get_heading(wave: Wave, patch: Cell) -> Vector:
     return scale * rows, scale * columns
 
 
-@compile_kernel
+@compile_helper
 def estimate_cost(
     wave: Wave, rows: int, columns: int, first_price: float, last_price: float, heading: Vector
 ) -> float:
@@ -137,7 +137,7 @@ def is_orphan(
     return not is_inside or cell_state[row, column] == EMPTY
 
 
-@compile_kernel
+@compile_helper
 def get_empty_moves(cell_state: UInt8Array, moves: int, row: int, column: int) -> int:
     """Return those of the legal `moves`, a bit mask of directions, that lead to an empty cell."""
     empty_moves = 0
