@@ -20,6 +20,8 @@ from numba.extending import register_jitable
 
 from wavesearch.files import compute_digest, compute_file_digest, get_cache_directory
 
+# A check for division by zero, or a call, keeps numba from removing reference counts in a loop.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "forceinline": True}
 _helper_keys: dict[object, str] = {}
 
 
@@ -40,8 +42,7 @@ def compile_helper[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     for each constant argument.
     """
     _helper_keys[function] = _compute_key(function, "helper")
-    decorator = register_jitable(error_model="numpy", forceinline=True)
-    return decorator(function)
+    return register_jitable(**_OPTIONS)(function)
 
 
 def _compute_key(function: Callable[..., object], mode: str) -> str:
@@ -62,12 +63,8 @@ def _compile[**P, R](
     numba_config: Any = numba.config
     previous_directory, numba_config.CACHE_DIR = numba_config.CACHE_DIR, str(directory)
     try:
-        return cast(
-            "Callable[P, R]",
-            numba.njit(
-                nogil=True, error_model="numpy", forceinline=True, inline=inline, cache=True
-            )(function),
-        )
+        decorator = numba.njit(nogil=True, inline=inline, cache=True, **_OPTIONS)
+        return cast("Callable[P, R]", decorator(function))
     finally:
         numba_config.CACHE_DIR = previous_directory
 

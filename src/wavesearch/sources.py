@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import re
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -14,9 +13,15 @@ _PACKAGE_DIRECTORY = Path(__file__).parent
 _BASE_MODULES = ("arrays.py", "config.py", "files.py", "geometry.py")
 # The packages that cached results depend on. Each imports only those before it.
 _LAYERS = ("maps", "search", "routes", "runs", "training", "networks")
-_IMPORT = re.compile(
-    r"^ *(?:from wavesearch([\w.]*) import (\([^)]*|.*)|import wavesearch([\w.]*))", re.M
+# What a model imports from outside `networks`, and the files there that only training uses.
+_MODEL_IMPORTS = (
+    "config.py",
+    "runs/custom_code.py",
+    "search/cells.py",
+    "search/dijkstra.py",
+    "search/route.py",
 )
+_TRAINING_MODULES = ("batch", "crops", "data", "dataset", "loss", "probe", "sources", "task")
 
 
 @cache
@@ -55,35 +60,11 @@ def compute_network_digest(model_module: str) -> str:
 
 
 def list_network_sources(model_module: str) -> list[Path]:
-    """Return the files that define the exports of a model in `wavesearch.networks`.
+    """Return the files that may define the exports of a model in `wavesearch.networks`.
 
-    They are the model's module and its planner, the modules of `networks` that those import, and
-    the model's direct imports from other packages. Editing a loss or a map reader changes none.
+    Editing a loss or a map reader changes none. A test checks the list against the imports.
     """
-    model_path = _PACKAGE_DIRECTORY.joinpath(*model_module.split(".")[1:]).with_suffix(".py")
-    planner_paths = _collect_imports(model_path.with_name("planner.py"))
-    return sorted(_collect_imports(model_path) | set(filter(_is_in_networks, planner_paths)))
-
-
-def _is_in_networks(path: Path) -> bool:
-    return path.is_relative_to(_PACKAGE_DIRECTORY / "networks")
-
-
-def _collect_imports(root: Path) -> set[Path]:
-    """Return `root` and the files that it imports, recursively within `networks`."""
-    paths, pending = {root}, [root]
-    while pending:
-        imported_paths = _list_imports(pending.pop()) - paths
-        paths |= imported_paths
-        pending += filter(_is_in_networks, imported_paths)
-    return paths
-
-
-@cache
-def _list_imports(path: Path) -> set[Path]:
-    """A regular expression, since parsing the files would slow down every start."""
-    candidates = []
-    for package, names, module in _IMPORT.findall(read_text(path)):
-        base = _PACKAGE_DIRECTORY.joinpath(*(package or module).split("."))
-        candidates += [base, *(base / name for name in re.findall(r"\w+", names))]
-    return {file for name in candidates if (file := name.with_suffix(".py")).is_file()}
+    directory = _PACKAGE_DIRECTORY.joinpath(*model_module.split(".")[1:-1])
+    paths = [*directory.glob("*.py"), *directory.parent.glob("*.py")]
+    paths = [path for path in paths if path.stem not in _TRAINING_MODULES]
+    return sorted([*paths, *(_PACKAGE_DIRECTORY / name for name in _MODEL_IMPORTS)])
