@@ -1,9 +1,10 @@
 # The commands that make the records of docs/results.md and docs/speed.md. See REPRODUCE.md.
 RUN ?= frontier
+NETWORK = $(RUN:-directed=)
 MAPS ?= maps
 SCORE = $(BIN)/wavesearch eval $(RUN) --threads 1 --save
 
-# Route counts by run.
+# Route counts by network.
 window_n.frontier := 1000
 window_n.dense := 500
 window_n.latent := 500
@@ -38,25 +39,25 @@ $(RECORD_TARGETS): | .venv/.installed
 
 scores: $(PACKAGED_SCORES)
 other-scores: $(OTHER_SCORES)
-ifeq ($(RUN),frontier)
+ifeq ($(NETWORK),frontier)
 scores: score-maze-untrained score-short score-prices score-maze-benchmarks
 other-scores: score-copenhagen score-moving-ai score-maze-hard
 endif
 
 $(CITY_SCORES): score-%:
-	$(SCORE) --district $* --n $(window_n.$(RUN))
+	$(SCORE) --district $* --n $(window_n.$(NETWORK))
 $(MAZE_SCORES) score-maze-untrained: score-%:
-	$(SCORE) --district $* --n $(maze_n.$(RUN))
+	$(SCORE) --district $* --n $(maze_n.$(NETWORK))
 score-short:
 	$(SCORE) --district monaco-walk --pairs short --n 2000
 score-no-route:
-	$(SCORE) --district monaco-walk --pairs no-route --n $(no_route_n.$(RUN))
+	$(SCORE) --district monaco-walk --pairs no-route --n $(no_route_n.$(NETWORK))
 score-walk score-buildings: score-%:
 	$(SCORE) --district $(MAPS)/osm/amsterdam.osm.gz --district $(MAPS)/osm/munich.osm.pbf \
-	  --obstacles $* --n $(other_city_n.$(RUN))
+	  --obstacles $* --n $(other_city_n.$(NETWORK))
 score-munich-large:
-	$(SCORE) --district $(MAPS)/osm/munich.osm.pbf --window 512 --n $(munich_512_n.$(RUN))
-	$(SCORE) --district $(MAPS)/osm/munich.osm.pbf --window 1000 --n $(munich_1000_n.$(RUN))
+	$(SCORE) --district $(MAPS)/osm/munich.osm.pbf --window 512 --n $(munich_512_n.$(NETWORK))
+	$(SCORE) --district $(MAPS)/osm/munich.osm.pbf --window 1000 --n $(munich_1000_n.$(NETWORK))
 score-copenhagen:
 	$(SCORE) --district $(MAPS)/osm/copenhagen.osm.pbf --pairs 2000-4000 --n 10
 score-moving-ai:
@@ -65,7 +66,8 @@ score-moving-ai:
 
 score-prices:
 	$(SCORE) --district price-fields --n 10000
-	$(BIN)/python diagnostics/price_layers.py $(RUN) --threads 1 --out docs/records/price-layers
+	$(BIN)/python diagnostics/price_layers.py $(RUN) --threads 1 \
+	  --out $(if $(filter frontier,$(RUN)),docs/records/price-layers,runs/$(RUN)/results)
 score-maze-benchmarks:
 	$(SCORE) --district maze-unique --district easy-to-hard-59 --n 1000
 	$(SCORE) --district easy-to-hard-201 --n 200
@@ -74,9 +76,7 @@ score-maze-hard:
 	$(SCORE) --district $(MAPS)/maze-hard --n 1000
 
 runs/frontier-seed%/config.json: | .venv/.installed
-	$(BIN)/wavesearch train frontier --seed $* --set steps=60000 --threads 1 \
-	  $(addprefix --set ,size.goal_weight=0 task.harm_weight=3 task.parent_weight=0.5 \
-	  task.budget_weight=0.5 task.parent_tolerance=0.08)
+	$(BIN)/wavesearch train frontier --seed $* --set steps=60000 --threads 1
 runs/dense-seed%/config.json: | .venv/.installed
 	$(BIN)/wavesearch train dense --seed $* --threads 1
 frontier-seeds: runs/frontier-seed1/config.json runs/frontier-seed2/config.json
@@ -116,8 +116,8 @@ map-loading:
 page-speed: .venv/.installed-dev
 	$(BIN)/python diagnostics/page_speed.py --routes 200 --out docs/records/page.json
 bench:
-	$(BIN)/wavesearch bench frontier dense latent --engine onnx --map-type city \
-	  --max-distance 1024 --map $(MAPS)/osm/copenhagen.osm.pbf --out docs/records/speed.json
+	$(BIN)/wavesearch bench frontier frontier-directed dense latent --engine onnx --map-type city \
+	  --n 16 --max-distance 1024 --map $(MAPS)/osm/copenhagen.osm.pbf --out docs/records/speed.json
 commands-speed: .venv/.installed-dev
 	$(BIN)/wavesearch bench --part commands --out docs/records/commands.json
 training-speed:

@@ -65,7 +65,7 @@ def test_network_without_teacher_is_rejected():
 
 def test_frontier_is_labelled_by_the_teacher_of_the_shipped_recipe():
     recipe, dataset = read_recipe("frontier"), create_dataset("frontier")
-    size = FrontierSize(**recipe.size | {"goal_weight": 0})
+    size = FrontierSize(**recipe.size)
     scratchpad = FrontierScratchpad.from_query(dataset.routes.get_query(0), size)
     for item in dataset.get_passes(0):
         state = int(item["state"])

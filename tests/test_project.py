@@ -28,7 +28,8 @@ def test_readme_speedups_equal_record():
 
 
 @pytest.mark.parametrize(
-    "name", ["frontier", "dense", "published-small", "published-256", "unet-256"]
+    "name",
+    ["frontier", "frontier-directed", "dense", "published-small", "published-256", "unet-256"],
 )
 def test_shipped_model_card_shows_its_records(name):
     run = Run.open(ROOT / "runs" / name)

@@ -25,8 +25,7 @@ def test_shipped_run_gives_recorded_routes(name, engine):
     with np.load(V2 / "expected/shipped.npz") as recorded:
         maps = map(ws.Map.from_mask, recorded["obstacles"])
         queries = zip(maps, *recorded["endpoints"].swapaxes(0, 1), strict=True)
-        run = V2 / "samples/frontier" if name == "frontier" else name  # it has new weights since
-        routes = ws.load_planner(run, engine=engine).routes(queries)
+        routes = ws.load_planner(name, engine=engine).routes(queries)
         assert [route.passes for route in routes] == recorded[f"{name}/passes"].tolist()
         expected = recorded[f"{name}/drawings"]
     # Another processor may round a logit that is close to 0 to the other sign.

@@ -189,7 +189,7 @@ def test_export_notice_is_printed_once_to_terminal(capsys, monkeypatch):
 
 def test_directed_wave_reads_fewer_tokens_than_the_plain_one():
     queries = [example.query for example in route_set("helsinki", "val", n=8)]
-    directed, plain = ws.load_planner("frontier"), ws.load_planner("frontier")
+    directed, plain = (ws.load_planner("frontier-directed", engine="torch") for _ in range(2))
     plain.model.goal_weight = 0
     token_counts, costs = [], []
     for routes in (directed.routes(queries), plain.routes(queries)):
@@ -200,7 +200,7 @@ def test_directed_wave_reads_fewer_tokens_than_the_plain_one():
 
 
 def test_goal_weight_beyond_training_is_rejected():
-    planner = ws.load_planner("frontier")
+    planner = ws.load_planner("frontier-directed", engine="torch")
     planner.model.goal_weight = 0.95
     with pytest.raises(ws.InputError, match=r"trained with 0 to 0\.8"):
         planner.route(ws.Map.from_mask([[0, 0]]), (0, 0), (0, 1))

@@ -11,7 +11,7 @@ from wavesearch.training.recipe import read_recipe
 COMMON_OVERRIDES = "validations=1 task.validation_routes=1 task.validation_window=48"
 OVERRIDES = {
     "dense": "steps=12 size={width=16,depth=2,hidden=16}",
-    "frontier": "steps=12 compile=false task.rollouts=3",
+    "frontier-directed": "steps=12 compile=false task.rollouts=3",
     "latent": "steps=6 task.samples=2",
 }
 

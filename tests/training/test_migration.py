@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from wavesearch.runs.run import find_run
 from wavesearch.training.migration import migrate_recipe
 from wavesearch.training.recipe import Recipe, read_recipe
 
-V2 = Path(__file__).parents[1] / "formats/v2"
 RELEASED_RECIPE = {
     "network": "frontier",
     "districts": ["helsinki", "helsinki-walk"],
@@ -22,19 +20,11 @@ RELEASED_RECIPE = {
 }
 
 
-def read_quick_recipe_of_0_2():
-    config = json.loads((V2 / "samples/frontier/config.json").read_bytes())
-    return config["recipe"] | {"steps": 16000}
-
-
-@pytest.mark.parametrize("stored", [RELEASED_RECIPE, read_quick_recipe_of_0_2()])
 @pytest.mark.parametrize(
     ("overrides", "is_migrated"), [([], True), (["seed=1"], False), (["size.width=32"], False)]
 )
-def test_run_of_released_recipe_resumes_under_same_command(
-    tmp_path, stored, overrides, is_migrated
-):
-    released = Recipe.from_dict(stored, "frontier-quick")
+def test_run_of_released_recipe_resumes_under_same_command(tmp_path, overrides, is_migrated):
+    released = Recipe.from_dict(RELEASED_RECIPE, "frontier-quick")
     contents = dict.fromkeys(["model", "optimizer", "task", "random", "progress"])
     path = tmp_path / "checkpoint.pt"
     torch.save(contents | {"format": 1, "recipe": released.model_dump(mode="json")}, path)

@@ -1,4 +1,4 @@
-"""Checkpoints of releases 0.1 and 0.2, in which the shipped `frontier` recipe had other values."""
+"""Checkpoints of release 0.1, in which the shipped `frontier` recipe had other values."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from wavesearch.files import get_packaged_path
 from wavesearch.training.checkpoint import read_checkpoint
 from wavesearch.training.recipe import Recipe, read_recipe
 
-# Of the keys that have changed since; the recipe of 0.2 only lacks some of today's.
-_VALUES_OF_0_1 = {
+_RELEASED_VALUES = {
     "steps": 40_000,
     "validations": 8,
     "size.width": 64,
@@ -26,19 +25,18 @@ def migrate_recipe(recipe: Recipe, checkpoint_path: Path) -> Recipe:
     if recipe.network != "frontier" or not checkpoint_path.exists():
         return recipe
     stored_recipe = Recipe.from_dict(read_checkpoint(checkpoint_path)["recipe"], checkpoint_path)
-    if "goal_weight" in stored_recipe.size:  # it began with today's recipe
+    if "region" in stored_recipe.size:  # it began with a later recipe
         return recipe
-    release, old_values = ("0.2", {}) if "region" in stored_recipe.size else ("0.1", _VALUES_OF_0_1)
     stored_recipe = stored_recipe.model_copy(update={"model": recipe.model})  # its file may move
     packaged_recipe = read_recipe(str(get_packaged_path("harness/frontier.toml")))
     requested, stored, packaged = map(_flatten_recipe, (recipe, stored_recipe, packaged_recipe))
     changed_keys = [key for key in requested | stored if requested.get(key) != stored.get(key)]
     if not changed_keys or not all(
-        requested.get(key) == packaged.get(key) and stored.get(key) == old_values.get(key)
+        requested.get(key) == packaged.get(key) and stored.get(key) == _RELEASED_VALUES.get(key)
         for key in changed_keys
     ):
         return recipe
-    print(f"Resuming with the frontier recipe of {release}, which began this run.", file=sys.stderr)
+    print("Resuming with the frontier recipe of 0.1, which began this run.", file=sys.stderr)
     return stored_recipe
 
 

@@ -74,13 +74,10 @@ def fill_labels(
 def run_teacher(query: Query, size: Mapping[str, Any]) -> TeacherRollout:
     """Return the passes of the shipped network's teacher, with its [size] changed by `size`.
 
-    The wave is the plain one unless `size` has a `goal_weight`. A scratchpad is its cell states,
-    parents and budgets.
+    A scratchpad is its cell states, parents and budgets.
     """
     shipped = Run.open(get_packaged_path("runs/frontier"))
-    config = FrontierSize.from_dict(
-        {**shipped.config.size, "goal_weight": 0, **size}, "The frontier's [size]"
-    )
+    config = FrontierSize.from_dict({**shipped.config.size, **size}, "The frontier's [size]")
     task = FrontierTaskConfig.from_run(shipped)
     goal_weight = choose_goal_weight(query, config.goal_weight)
     scratchpad = FrontierScratchpad.from_query(query, config, goal_weight, task.price_weight)

@@ -90,7 +90,7 @@ def fill_features(
     for index in range(len(patches) * CELLS):
         token, cell = offset + (index >> 2), index & 3
         row, column = get_cell(patches, index)
-        if cell == 0 and state == SEARCH:
+        if cell == 0 and state == SEARCH and wave.accumulates_budget:
             heading, inactive_neighbours = get_heading(wave, (row >> 1, column >> 1)), 0
             for direction in range(8):
                 inactive_neighbours |= (neighbours[token, direction] == 0) << direction
