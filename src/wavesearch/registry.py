@@ -81,7 +81,7 @@ _BUILT_IN_SPECS = (
         uses_prices=True,
         supports_four_connectivity=True,
         custom_roles=("model",),
-        designed_parts="inputs, initial output weights, budgets, patch selection, state table",
+        designed_parts="inputs, initial output weights, patch selection, state transition table",
     ),
     ModelSpec(
         "dense",
