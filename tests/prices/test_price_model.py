@@ -128,17 +128,17 @@ def test_loading_a_price_model_does_not_import_torch():
 
 
 @pytest.mark.parametrize(
-    "edit",
+    ("edit", "expected"),
     [
-        lambda arrays: arrays.pop("head.bias"),
-        lambda arrays: arrays.update(extra=np.zeros(1)),
-        lambda arrays: arrays.update({"head.bias": np.zeros(2)}),
-        lambda arrays: arrays.update({"head.bias": np.full(1, np.nan)}),
+        (lambda arrays: arrays.pop("head.bias"), "head.bias is missing"),
+        (lambda arrays: arrays.update(extra=np.zeros(1)), "extra is not part"),
+        (lambda arrays: arrays.update({"head.bias": np.zeros(2)}), "head.bias has shape"),
+        (lambda arrays: arrays.update({"head.bias": np.full(1, np.nan)}), "head.bias holds values"),
     ],
 )
-def test_weights_that_do_not_fit_are_rejected(tmp_path, edit):
+def test_weights_that_do_not_fit_are_rejected(tmp_path, edit, expected):
     price_model = ws.load_price_model("footways")
     edit(arrays := safetensors.numpy.load_file(price_model.run.weights_path))
     safetensors.numpy.save_file(arrays, path := tmp_path / "model.safetensors")
-    with pytest.raises(ws.InputError, match=r"the tensor (head\.bias|extra) is"):
+    with pytest.raises(ws.InputError, match=f"the tensor {expected}"):
         read_price_weights(path, PriceNetworkConfig(planes=price_model.planes))

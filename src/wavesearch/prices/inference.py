@@ -16,6 +16,7 @@ from wavesearch.arrays import Float64Array
 from wavesearch.errors import RunError
 from wavesearch.maps.grid_map import MAX_PRICE, MIN_PRICE
 from wavesearch.prices.inputs import PRICE_RANGE, EncodedMap, PriceNetworkConfig
+from wavesearch.runs.tensor_validation import validate_tensors
 
 type PriceWeights = Mapping[str, Float64Array]  # the state dict of a PriceNetwork
 
@@ -43,12 +44,5 @@ def read_price_weights(path: Path, config: PriceNetworkConfig) -> PriceWeights:
     layers = {"stem": (width, config.input_count), "hidden": (width, width), "head": (1, width)}
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
-    for name in sorted(shapes.keys() | arrays.keys()):
-        array = arrays.get(name)
-        if array is None or array.shape != shapes.get(name) or not np.isfinite(array).all():
-            raise RunError(
-                f"The weights in {path} do not fit the model: the tensor {name} is missing, "
-                "unexpected, of another shape or not finite. Use the weights and the config of "
-                "the same run."
-            )
+    validate_tensors(arrays, shapes, shapes, path)
     return {name: array.astype(np.float64) for name, array in arrays.items()}

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from wavesearch.errors import RunError
 from wavesearch.files import write_bytes
+from wavesearch.runs.tensor_validation import validate_tensors
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -33,23 +34,10 @@ def load_weights_strict(
     model: nn.Module,
     tensors: Mapping[str, Tensor],
     source: object,
-    hint: str = "Use the weights and the config of the same run.",
+    hint: str | None = None,
 ) -> None:
     """Load `tensors` into `model`; raise RunError that names `source` and the first mismatch."""
-    expected = model.state_dict()
+    shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     parameters = dict(model.named_parameters())  # a buffer may be a mask of infinities
-    for name in sorted(expected.keys() | tensors.keys()):
-        if name not in tensors:
-            problem = "is missing"
-        elif name not in expected:
-            problem = "is not part of the model"
-        elif tensors[name].shape != expected[name].shape:
-            problem = f"has shape {tuple(tensors[name].shape)}, not {tuple(expected[name].shape)}"
-        elif name in parameters and not tensors[name].isfinite().all():
-            problem = "holds values that are not finite"
-        else:
-            continue
-        raise RunError(
-            f"The weights in {source} do not fit the model: the tensor {name} {problem}. {hint}"
-        )
+    validate_tensors(tensors, shapes, parameters, source, hint)
     model.load_state_dict(tensors)
