@@ -11,7 +11,7 @@ from wavesearch.networks.dense.cpu_backend import PatchList
 from wavesearch.networks.dense.data import CROP_SIZE, EpisodeSampler
 from wavesearch.networks.dense.probe import compute_open_sides
 from wavesearch.networks.dense.teacher import OFF_PATH, ON_PATH, UNREACHABLE, Episode
-from wavesearch.training.augmentation import ObstacleSampler
+from wavesearch.training.augmentation.mixtures import CityMixture
 
 BAND = 20.0
 GRID_SIZE = CROP_SIZE // 2
@@ -92,7 +92,7 @@ def test_crops_never_read_held_out_pixels():
     samples = []
     for held_out_value in (False, True):
         blocked = np.where(allowed, np.eye(400, dtype=bool), held_out_value)
-        sampler = ObstacleSampler([(blocked, allowed)], CROP_SIZE, (0.8, 2.0))
+        sampler = CityMixture([(blocked, allowed)], CROP_SIZE, (0.8, 2.0))
         rng = np.random.default_rng(0)
         samples.append([sampler.sample_obstacles(rng) for _ in range(100)])
     assert np.array_equal(*samples)

@@ -29,6 +29,7 @@ from wavesearch.networks.frontier.scratchpad import (
 )
 from wavesearch.search.query import Query
 from wavesearch.search.route import PlannerOutput, validate_output
+from wavesearch.training.augmentation.crops import StridedCropSampler
 
 SIZE = FrontierSize(region="budget", sees_orphans=True)
 DIRECTED_SIZE = FrontierSize(sees_orphans=True, goal_weight=0.8)
@@ -79,7 +80,7 @@ def run_teacher_route(query, scratchpad):
 )
 def test_teacher_on_active_patches_matches_dijkstra(seed, size, goal_weight, tolerance):
     blocked = np.random.default_rng(0).random((200, 200)) < 0.2
-    sampler = CropSampler([(ws.Map.from_mask(blocked), np.ones_like(blocked))], 0.3)
+    sampler = CropSampler([(blocked, np.ones_like(blocked))], 0.3)
     query = sampler.sample_query(np.random.default_rng(seed))
     route = run_teacher_route(query, FrontierScratchpad.from_query(query, size, goal_weight, 1))
     expected = ws.load_planner("exact").route(*query)
@@ -146,9 +147,9 @@ def test_symmetry_preserves_backtraced_route(seed):
 def test_crops_never_overlap_held_out_region():
     training_mask = np.ones((400, 400), dtype=bool)
     training_mask[170:230, 170:230] = False
-    sampler = CropSampler([(ws.Map.from_mask(~training_mask), training_mask)])
+    sampler = StridedCropSampler([(~training_mask, training_mask)], 32, (1, 2, 3, 5))
     rng = np.random.default_rng(0)
-    assert not any(sampler.sample_district_crop(rng).any() for _ in range(3000))
+    assert not any(sampler.sample_crop(rng).any() for _ in range(3000))
 
 
 def test_teacher_empties_orphan_and_does_not_expand_it():

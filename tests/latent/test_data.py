@@ -18,7 +18,7 @@ from wavesearch.networks.latent.model import LatentModel
 from wavesearch.networks.latent.walkable import find_walkable_moves
 from wavesearch.routes.finished import load_finished_routes
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP
-from wavesearch.training.augmentation import ObstacleSampler
+from wavesearch.training.augmentation.mixtures import CityMixture
 
 NORTH, WEST, NORTH_WEST = 0, 6, 7
 MAZE_CONFIG = LatentConfig(cell_size=1, connectivity=4)
@@ -71,7 +71,7 @@ def test_moves_through_a_fence_or_in_a_loop_do_not_arrive():
 @pytest.mark.parametrize("start_count", [1, 8])
 def test_district_crop_has_the_requested_number_of_routes_to_one_goal(start_count):
     blocked = np.random.default_rng(0).random((200, 200)) < 0.1
-    sampler = ObstacleSampler([(blocked, np.ones_like(blocked))], 32, (1, 2))
+    sampler = CityMixture([(blocked, np.ones_like(blocked))], 32, (1, 2))
     options = {"start_count": start_count, "clearance_price": 2, "connectivity": 8}
     crop = sample_district_crop(sampler, np.random.default_rng(0), **options)
     assert len(crop.paths) == start_count

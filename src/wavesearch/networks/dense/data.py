@@ -11,7 +11,7 @@ from wavesearch.arrays import Float32Array, Float64Array, Mask
 from wavesearch.networks.dense import teacher
 from wavesearch.networks.dense.teacher import UNREACHABLE, DenseTeacher, Episode
 from wavesearch.search.cells import downsample_mask
-from wavesearch.training.augmentation import ObstacleSampler
+from wavesearch.training.augmentation.mixtures import CityMixture
 
 CROP_SIZE = 48
 SCALE_RANGE = 0.8, 2.0  # metres per pixel
@@ -24,7 +24,7 @@ class EpisodeSampler:
     def __init__(
         self, sources: Sequence[tuple[Mask, Mask]], band: float, cost_teacher: DenseTeacher
     ) -> None:
-        self._obstacles = ObstacleSampler(sources, CROP_SIZE, SCALE_RANGE)
+        self._obstacles = CityMixture(sources, CROP_SIZE, SCALE_RANGE)
         self._band, self._teacher = band, cost_teacher
 
     def sample_episode(self, rng: Generator) -> Episode:

@@ -18,7 +18,7 @@ from wavesearch.networks.latent.walkable import find_walkable_moves
 from wavesearch.routes.finished import FinishedRoute
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, search_map
 from wavesearch.search.query import Query
-from wavesearch.training.augmentation import ObstacleSampler
+from wavesearch.training.augmentation.mixtures import CityMixture
 from wavesearch.training.symmetries import SYMMETRY_COUNT, apply_symmetry, transform_cell
 
 CANDIDATE_COUNT = 2  # of so many crops, the one with the longest route is used
@@ -43,7 +43,7 @@ class Sample[T]:
 
 
 def sample_district_crop(
-    sampler: ObstacleSampler,
+    sampler: CityMixture,
     rng: Generator,
     *,
     start_count: int | None,

@@ -20,7 +20,7 @@ from wavesearch.routes.finished import load_finished_routes
 from wavesearch.routes.sampling import route_set
 from wavesearch.routes.selection import defines_own_routes
 from wavesearch.routes.sets import RouteSet
-from wavesearch.training.augmentation import ObstacleSampler
+from wavesearch.training.augmentation.mixtures import CityMixture
 
 SCALE_RANGE = 0.8, 4.0  # metres of a district per pixel of a crop
 MAX_HELD_OUT_FRACTION = 0.1  # of given routes
@@ -43,7 +43,7 @@ def load_source(name: str | District, size: LatentConfig, config: LatentTaskConf
     planes = district.ground.blocked, district.training_mask
     sample_crop = partial(
         sample_district_crop,
-        ObstacleSampler([planes], config.crop_size, SCALE_RANGE),
+        CityMixture([planes], config.crop_size, SCALE_RANGE),
         start_count=None if config.starts == "all" else config.starts,
         clearance_price=config.price_weight * district.footprint.clearance_price,
         connectivity=size.connectivity,

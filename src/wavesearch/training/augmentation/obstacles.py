@@ -1,68 +1,52 @@
-"""Map augmentation: rotated and scaled district crops, with random alleys, fences and corners."""
+"""Generated obstacles: whole square planes, and lines and corners to add to one."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
 
 from wavesearch.arrays import Float64Array, Mask
-from wavesearch.errors import RunError
 from wavesearch.jit import compile_kernel
+from wavesearch.maps.mazes import generate_maze
 
-_MAX_ATTEMPTS = 10_000
+TRAINING_MAZE_TYPES = ("backtracker", "rooms")  # the other types are reserved for evaluation
 # Values of `width` that select the thinnest line whose pixels are 8-connected, or 4-connected.
 _DIAGONAL, _ORTHOGONAL = -1.0, -2.0
 
 
-class ObstacleSampler:
-    """`sources` are obstacle planes, each with the mask of its training region.
+def sample_maze(size: int, rng: Generator) -> Mask:
+    """Return a part of a maze with corridors up to 8 cells wide."""
+    max_corridor_width = int(rng.choice([1, 2, 4, 8]))
+    maze_type, side = str(rng.choice(TRAINING_MAZE_TYPES)), size + 8
+    wall_widths = (1, int(rng.integers(1, 4)))
+    maze = generate_maze(
+        maze_type, side, side, corridor=(1, max_corridor_width), wall=wall_widths, rng=rng
+    )
+    return maze[rng.integers(8) :, rng.integers(8) :][:size, :size]
 
-    A crop has `size` × `size` pixels. 70 % are resampled at a random angle, and at a log-uniform
-    number of source pixels per pixel within `scale_range`.
-    """
 
-    def __init__(
-        self, sources: Sequence[tuple[Mask, Mask]], size: int, scale_range: tuple[float, float]
-    ) -> None:
-        self._sources, self.size, self._scale_range = sources, size, scale_range
+def sample_lattice(size: int, rng: Generator) -> Mask:
+    """Return a lattice of corridors 1 or 2 cells wide, with random walls."""
+    row_parity, column_parity = np.indices((size, size)) % 2
+    has_wall = rng.random((size, size)) < rng.uniform(0.25, 0.5)
+    blocked = np.where(row_parity == column_parity, row_parity == 1, has_wall)
+    for axis in range(2):
+        widths = rng.integers(1, rng.integers(2, 4), size)
+        blocked = blocked.repeat(widths, axis=axis)
+    return blocked[:size, :size]
 
-    def sample_obstacles(self, rng: Generator) -> Mask:
-        """Return an obstacle plane of `size` × `size` pixels."""
-        if rng.random() < 0.1:
-            blocked = np.ones((self.size, self.size), np.bool_)
-            _carve_alleys(blocked, int(rng.integers(4, 9)), rng)
-        else:
-            # Of a few crops, the one with the most obstacle edges.
-            crops = [self._sample_crop(rng) for _ in range(rng.integers(1, 4))]
-            blocked = max(crops, key=lambda crop: np.count_nonzero(crop[1:, 1:] != crop[:-1, :-1]))
-            if rng.random() < 0.4:
-                _carve_alleys(blocked, int(rng.integers(1, 5)), rng)
-        if rng.random() < 0.65:
-            _add_fences(blocked, int(rng.integers(1, 6)), rng)
-        if rng.random() < 0.2:
-            _add_touching_corners(blocked, int(rng.integers(1, 4)), rng)
-        return blocked
 
-    def _sample_crop(self, rng: Generator) -> Mask:
-        blocked, allowed = self._sources[int(rng.integers(len(self._sources)))]
-        crop = np.empty((self.size, self.size), np.bool_)
-        min_scale, max_scale = self._scale_range
-        for _ in range(_MAX_ATTEMPTS):
-            row, column, rotation, zoom, choice = rng.random(5).tolist()
-            if choice < 0.3:
-                angle, scale = math.pi / 2 * int(4 * rotation), 1.0
-            else:
-                angle, scale = 2 * math.pi * rotation, min_scale * (max_scale / min_scale) ** zoom
-            centre = float(int(row * blocked.shape[0])), float(int(column * blocked.shape[1]))
-            if _resample_crop(blocked, allowed, centre, angle, scale, crop):
-                return crop[::-1].copy() if rng.random() < 0.5 else crop
-        raise RunError(
-            f"A district's training region holds no crop of {self.size} × {self.size} cells. "
-            "Name a larger district, or hold out less of it."
-        )
+def sample_clutter(size: int, rng: Generator) -> Mask:
+    """Return single blocked cells, and lines at any angle, some with gaps."""
+    clutter = rng.random((size, size)) < rng.uniform(0, 0.06)
+    for _ in range(rng.integers(5)):
+        first_point, last_point = rng.uniform(0, size, (2, 2))
+        rows, columns = np.linspace(first_point, last_point, 2 * size).astype(int).T
+        is_solid = rng.random(len(rows)) > rng.choice([0, 0.1])
+        clutter[rows[is_solid], columns[is_solid]] = True
+    return clutter
 
 
 def _sample_polyline(
@@ -81,14 +65,16 @@ def _sample_polyline(
     return np.concatenate([first[None], steps]).cumsum(axis=0)
 
 
-def _carve_alleys(blocked: Mask, count: int, rng: Generator) -> None:
+def carve_alleys(blocked: Mask, count: int, rng: Generator) -> None:
+    """Free the pixels of `count` polylines."""
     for choice in rng.random(count):
         # Pixels that touch only at corners make an alley that looks open, and is not.
         width = _DIAGONAL if choice < 0.1 else _ORTHOGONAL if choice < 0.4 else rng.uniform(1.2, 5)
         _draw_polyline(blocked, _sample_polyline(len(blocked), 10, 50, rng), width, False)
 
 
-def _add_fences(blocked: Mask, count: int, rng: Generator) -> None:
+def add_fences(blocked: Mask, count: int, rng: Generator) -> None:
+    """Block the pixels of `count` polylines, some with gaps."""
     for choice in rng.random(count):
         width = (
             _DIAGONAL if choice < 0.15 else _ORTHOGONAL if choice < 0.85 else rng.uniform(1.2, 5)
@@ -106,7 +92,7 @@ def _add_fences(blocked: Mask, count: int, rng: Generator) -> None:
         blocked |= fence
 
 
-def _add_touching_corners(blocked: Mask, count: int, rng: Generator) -> None:
+def add_touching_corners(blocked: Mask, count: int, rng: Generator) -> None:
     """Add pairs of rectangles whose corners touch, or leave a gap of one pixel."""
     for _ in range(count):
         view = blocked[::-1] if rng.random() < 0.5 else blocked
@@ -136,30 +122,3 @@ def _draw_polyline(plane: Mask, vertices: Float64Array, width: float, value: boo
                 across = (row - start_row) * right - (column - start_column) * down
                 if abs(across) <= radius and -radius <= along <= length + radius:
                     plane[row, column] = value
-
-
-@compile_kernel
-def _resample_crop(
-    blocked: Mask,
-    allowed: Mask,
-    centre: tuple[float, float],
-    angle: float,
-    scale: float,
-    crop: Mask,
-) -> bool:
-    """Fill `crop` by nearest-neighbour sampling; return whether it lies wholly on `allowed`."""
-    cosine, sine, middle = scale * math.cos(angle), scale * math.sin(angle), (len(crop) - 1) / 2
-    for row in range(len(crop)):
-        for column in range(len(crop)):
-            source_row = math.floor(centre[0] + cosine * (row - middle) - sine * (column - middle))
-            source_column = math.floor(
-                centre[1] + sine * (row - middle) + cosine * (column - middle)
-            )
-            if not (
-                0 <= source_row < blocked.shape[0]
-                and 0 <= source_column < blocked.shape[1]
-                and allowed[source_row, source_column]
-            ):
-                return False
-            crop[row, column] = blocked[source_row, source_column]
-    return True

@@ -1,0 +1,1 @@
+"""Obstacle planes to train on: district crops, generated obstacles, and mixtures of both."""
