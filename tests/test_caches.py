@@ -23,10 +23,10 @@ def get_limit():
     return LIMIT + get_offset()
 """
 HELPER_SOURCE = """
-from wavesearch.jit import compile_inline
+from wavesearch.jit import compile_kernel
 from wavesearch.inner import get_inner_offset
 
-@compile_inline
+@compile_kernel
 def get_offset():
     return get_inner_offset()
 """

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from enum import EnumType
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -27,35 +27,7 @@ _helper_keys: dict[object, str] = {}
 
 def compile_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` to run without the GIL, and cache it in the user's cache directory."""
-    return _compile(function, inline="never")
-
-
-def compile_inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a helper of an inner loop, where a call would count references to its arrays."""
-    return _compile(function, inline="always")
-
-
-def compile_helper[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Compile `function` only into the kernels that call it; a call from Python is interpreted.
-
-    That is quicker to compile than a kernel, which also gets a wrapper for Python, and a version
-    for each constant argument.
-    """
-    _helper_keys[function] = _compute_key(function, "helper")
-    return register_jitable(**_OPTIONS)(function)
-
-
-def _compute_key(function: Callable[..., object], mode: str) -> str:
-    # numba tracks only the kernel's own file, but compiles in imported kernels and constants.
-    constants = json.dumps(_select_globals(function.__globals__), default=_describe, skipkeys=True)
-    file_digest = compute_file_digest(Path(function.__code__.co_filename))
-    return compute_digest(function.__name__, mode, file_digest, constants)
-
-
-def _compile[**P, R](
-    function: Callable[P, R], inline: Literal["never", "always"]
-) -> Callable[P, R]:
-    directory = get_cache_directory("kernels") / _compute_key(function, inline)
+    directory = get_cache_directory("kernels") / _compute_key(function)
     for path in directory.glob("*/*.nb[ci]"):
         if not path.read_bytes().endswith(b"."):  # a truncated pickle, which numba would raise on
             path.unlink(missing_ok=True)
@@ -63,10 +35,26 @@ def _compile[**P, R](
     numba_config: Any = numba.config
     previous_directory, numba_config.CACHE_DIR = numba_config.CACHE_DIR, str(directory)
     try:
-        decorator = numba.njit(nogil=True, inline=inline, cache=True, **_OPTIONS)
-        return cast("Callable[P, R]", decorator(function))
+        return cast("Callable[P, R]", numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
     finally:
         numba_config.CACHE_DIR = previous_directory
+
+
+def compile_helper[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Compile `function` only into the kernels that call it; a call from Python is interpreted.
+
+    That is quicker to compile than a kernel, which also gets a wrapper for Python. A helper counts
+    no references to its arrays, which would slow an inner loop, so it cannot allocate one.
+    """
+    _helper_keys[function] = _compute_key(function)
+    return register_jitable(_nrt=False, **_OPTIONS)(function)
+
+
+def _compute_key(function: Callable[..., object]) -> str:
+    # numba tracks only the kernel's own file, but compiles in imported kernels and constants.
+    constants = json.dumps(_select_globals(function.__globals__), default=_describe, skipkeys=True)
+    file_digest = compute_file_digest(Path(function.__code__.co_filename))
+    return compute_digest(function.__name__, file_digest, constants)
 
 
 def _select_globals(namespace: Mapping[str, object]) -> dict[str, object]:

@@ -16,7 +16,7 @@ from wavesearch.arrays import (
     UInt8Array,
     allocate_lazy_zeros,
 )
-from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel
 from wavesearch.maps.grid_map import Map
 
 # The eight directions, clockwise from north: d + 4 is the opposite of d, and odd ones are diagonal.
@@ -35,7 +35,7 @@ TIE_TOLERANCE = 1e-9
 _BUCKET_COUNT = 16  # more than the cost of a move at the maximum price
 
 
-@compile_inline
+@compile_helper
 def get_blocked_moves(blocked: Mask, row: int, column: int, cut_corners: bool) -> int:
     """Return a bit mask in which bit d is set if the move in direction d is not possible."""
     last_row, last_column = blocked.shape[0] - 1, blocked.shape[1] - 1
@@ -51,20 +51,20 @@ def get_blocked_moves(blocked: Mask, row: int, column: int, cut_corners: bool) -
     return int(edges | corners | (sides & 0b0101_0101 if cut_corners else sides))
 
 
-@compile_inline
+@compile_helper
 def get_step_length(direction: int) -> float:
     """Return the length of a move in `direction`, in cells."""
     return math.sqrt(2.0) if direction & 1 else 1.0
 
 
-@compile_inline
+@compile_helper
 def get_step_cost(price: Float32Array, row: int, column: int, direction: int) -> float:
     """Return the length of a move from (`row`, `column`) times the mean price of its two cells."""
     next_price = np.float64(price[row + ROW_STEP[direction], column + COLUMN_STEP[direction]])
     return float(get_step_length(direction) * 0.5 * (price[row, column] + next_price))
 
 
-@compile_inline
+@compile_helper
 def _push(buckets: Int64Array, counts: Int64Array, level: int, cost: float, index: int) -> None:
     """Add the cell `index` to the bucket of `cost`, or to the nearest one after that of `level`."""
     slot = math.floor(min(max(cost, level + 1), level + _BUCKET_COUNT - 1)) % _BUCKET_COUNT
@@ -72,7 +72,7 @@ def _push(buckets: Int64Array, counts: Int64Array, level: int, cost: float, inde
     counts[slot] += 1
 
 
-@compile_inline
+@compile_helper
 def _is_empty(counts: Int64Array) -> bool:
     total = 0
     for slot in range(_BUCKET_COUNT):
@@ -80,7 +80,7 @@ def _is_empty(counts: Int64Array) -> bool:
     return total == 0
 
 
-@compile_inline
+@compile_kernel
 def _reserve(buckets: Int64Array, counts: Int64Array, extra_count: int) -> Int64Array:
     """Return `buckets`, or a wider copy, with room for `extra_count` more cells in each."""
     capacity = 0

@@ -21,7 +21,7 @@ from torch import nn
 from wavesearch.arrays import Float64Array, Int64Array, Mask, UInt8Array
 from wavesearch.config import BaseConfig
 from wavesearch.errors import RunError
-from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel
 from wavesearch.runs.run import POLICY_FILE
 from wavesearch.walkers.environment import Memory, Observations
 from wavesearch.walkers.mazes import MOVES, STAY, MazeBatch
@@ -115,7 +115,7 @@ def _unpack_table(policy: UInt8Array) -> Int64Array:
     return np.array(words, np.int64) & 7
 
 
-@compile_inline
+@compile_helper
 def _apply_policy(
     policy: UInt8Array,
     table: Int64Array,

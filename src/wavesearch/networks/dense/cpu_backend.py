@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from wavesearch.arrays import Float32Array, Int64Array, Mask
-from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel
 from wavesearch.networks.backends import Backend, StepResults
 from wavesearch.networks.dense.config import (
     CELLS,
@@ -43,7 +43,7 @@ from wavesearch.search.cells import downsample_mask
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP
 
 OUTSIDE, SOLID = range(2)  # the first tokens of a patch list, which many patches share
-_encode_cell = compile_inline(encode_cell)
+_encode_cell = compile_helper(encode_cell)
 
 
 class PatchList:

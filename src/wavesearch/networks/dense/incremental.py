@@ -15,6 +15,7 @@ from wavesearch.arrays import Float32Array, Int64Array, Mask
 from wavesearch.jit import compile_kernel
 from wavesearch.networks.dense.config import HEADS
 from wavesearch.networks.runtime import ArrayFunction
+from wavesearch.networks.stages import list_head_rows, take_heads
 
 CHUNK_SIZE = 512  # tokens per call, so that a stage's activations fit the processor's cache
 
@@ -24,6 +25,7 @@ class IncrementalTrunk:
 
     def __init__(self, stages: Sequence[ArrayFunction], neighbours: Int64Array) -> None:
         self._stages, self._neighbours = stages, neighbours
+        self._head_rows = list_head_rows(neighbours)
         self._caches: list[list[Float32Array]] = [[] for _ in stages]  # each stage's outputs
 
     def update_outputs(self, tokens: Float32Array, is_stale: Mask) -> Float32Array:
@@ -32,9 +34,10 @@ class IncrementalTrunk:
         for stage, cache in zip(self._stages, self._caches, strict=True):
             for first in range(0, len(stale_rows), CHUNK_SIZE):
                 rows = stale_rows[first : first + CHUNK_SIZE]
+                head_rows = self._head_rows.take(rows, axis=0)
                 outputs = stage(
                     *[x.take(rows, axis=0) for x in inputs[:2]],  # the tokens, or x and the query
-                    *[_gather_heads(x, self._neighbours, rows) for x in inputs[2:]],
+                    *[take_heads(x, head_rows) for x in inputs[2:]],
                 )
                 if not cache:
                     cache += [np.empty((len(tokens), x.shape[1]), np.float32) for x in outputs]
@@ -52,21 +55,7 @@ def _mark_neighbours(is_stale: Mask, neighbours: Int64Array, rows: Int64Array) -
             is_stale[neighbours[row, head]] = True
 
 
-# Unsigned indices spare numba the test for a negative index, which prevents vectorization.
-@compile_kernel
-def _gather_heads(heads: Float32Array, neighbours: Int64Array, rows: Int64Array) -> Float32Array:
-    """Return the `rows` of `heads`, with head h taken from the neighbour in direction h."""
-    gathered = np.empty((len(rows), heads.shape[1]), np.float32)
-    head_width = np.uint64(heads.shape[1] // HEADS)
-    for index in range(len(rows)):
-        sources = neighbours[rows[index]]
-        for offset in range(head_width):
-            for head in range(np.uint64(HEADS)):
-                column = head * head_width + offset
-                gathered[index, column] = heads[np.uint64(sources[head]), column]
-    return gathered
-
-
+# An unsigned index spares numba the test for a negative one, which prevents vectorization.
 @compile_kernel
 def _scatter_rows(cache: Float32Array, rows: Int64Array, values: Float32Array) -> None:
     for index in range(len(rows)):

@@ -49,9 +49,7 @@ class TrainingSample:
     def from_query(cls, query: Query) -> TrainingSample:
         """Return the sample of the first pass of a plain wave."""
         grid_map, start, goal = query
-        cell_state, parent = np.zeros((2, *grid_map.shape), np.uint8)
-        cell_state[start] = OPEN
-        planes = grid_map.blocked, grid_map.price, cell_state, parent, np.zeros_like(grid_map.price)
+        planes = Planes.from_query(query)
         return cls(*planes, start, goal, connectivity=grid_map.connectivity, target=goal)
 
     def create_scratchpad(self, size: FrontierSize, price_weight: float) -> FrontierScratchpad:

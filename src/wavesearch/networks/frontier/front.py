@@ -1,4 +1,4 @@
-"""The front of the wave, and the budget that it gets between two passes.
+"""What only the directed wave needs: its front, its budget between passes, and two more inputs.
 
 A directed wave moves fast towards the goal and slowly elsewhere. So its open cells accumulate a
 budget, and wait until that pays for a few moves.
@@ -12,17 +12,19 @@ import numpy as np
 
 from wavesearch.arrays import Float32Array, Float64Array, Int64Array
 from wavesearch.jit import compile_helper, compile_kernel
-from wavesearch.networks.frontier.layout import CELLS, MAX_BUDGET, OPEN
+from wavesearch.networks.frontier.layout import BORDER, CELLS, EMPTY, HEADING, OPEN
 from wavesearch.networks.frontier.wave import (
     Planes,
     Wave,
     estimate_cost,
+    find_cells,
     get_cell,
     get_empty_moves,
     get_heading,
-    has_state,
+    get_legal_moves,
+    get_patch_cell,
 )
-from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, get_blocked_moves
+from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP
 
 # A cell waits until it can pay for 1 + WAIT_MOVES × α of its cheapest move. A longer wait saves
 # tokens, but lets a costlier route arrive first.
@@ -30,8 +32,20 @@ WAIT_MOVES = 2.0
 # A pass adds budget until some cell can pay for 1 + MAX_MOVES × α of its cheapest move, and at
 # least the cost of reach + MIN_MOVES × α moves towards the goal at a price of 1.
 MAX_MOVES, MIN_MOVES = 3.75, 1.25
+ROUNDING = 1e-3  # of a float32 budget
 MAX_MOVE_COST = 2.6  # what each move after the first counts at most
-COST_MARGIN = 1.05  # a trained wave advances by its budget to within a few percent
+
+
+def _tabulate_moves_into() -> Int64Array:
+    """Return [CELLS, 256] bit masks: a cell's moves into each set of its patch's neighbours."""
+    steps = np.array([ROW_STEP, COLUMN_STEP]).T
+    entered_patches = (np.argwhere(np.ones((2, 2)))[:, None] + steps) // 2  # [CELLS, moves, 2]
+    enters = (entered_patches[:, :, None] == steps).all(axis=3)  # [CELLS, moves, neighbours]
+    sets = np.arange(256)[:, None] >> np.arange(8) & 1
+    return np.ascontiguousarray(np.einsum("cmn,sn,m->cs", enters, sets, 1 << np.arange(8)))
+
+
+_MOVES_INTO = _tabulate_moves_into()
 
 
 class Front(NamedTuple):
@@ -43,11 +57,19 @@ class Front(NamedTuple):
 
 
 @compile_helper
+def find_ready_cells(front: Front, patch: int) -> int:
+    """Return the bit mask of the cells of the entry `patch` that no longer wait."""
+    cells = 0
+    for index in range(CELLS):
+        cells |= (front.waits[patch, index] <= ROUNDING) << index
+    return cells
+
+
+@compile_helper
 def _find_cheapest_move(planes: Planes, wave: Wave, row: int, column: int) -> float:
     """Return the cost of a cell's cheapest move to an empty cell, or inf."""
-    blocked, price, cell_state, _, _ = planes
-    moves = ~(get_blocked_moves(blocked, row, column, False) | wave.forbidden_moves)
-    moves = get_empty_moves(cell_state, moves, row, column)
+    price, moves = planes.price, get_legal_moves(planes, wave, (row, column))
+    moves = get_empty_moves(planes.cell_state, moves, row, column)
     heading, min_cost = get_heading(wave, (row >> 1, column >> 1)), np.inf
     for direction in range(8):
         is_move, rows, columns = moves >> direction & 1, ROW_STEP[direction], COLUMN_STEP[direction]
@@ -60,21 +82,20 @@ def _find_cheapest_move(planes: Planes, wave: Wave, row: int, column: int) -> fl
 @compile_helper
 def _fill_waits(planes: Planes, wave: Wave, front: Front, patch: int) -> bool:
     """Fill the entry `patch` of `front` from its cells, and return whether one of them is open."""
-    has_open_cell, limit = False, np.inf
-    for index in range(CELLS):
-        row, column = get_cell(front.patches, patch * CELLS + index)
+    origin = front.patches[patch, 0], front.patches[patch, 1]
+    open_cells, limit = find_cells(planes.cell_state, origin, OPEN), np.inf
+    for index in range(CELLS if open_cells else 0):
         wait = np.inf
-        if has_state(planes.cell_state, (row, column), OPEN):
-            has_open_cell, wait = True, 0.0
-            if wave.accumulates_budget:
-                cost = _find_cheapest_move(planes, wave, row, column)
-                lack = cost - planes.remaining_budget[row, column]
-                further_cost = wave.goal_weight * min(cost, MAX_MOVE_COST)
-                wait = lack + WAIT_MOVES * further_cost
-                limit = min(limit, lack + MAX_MOVES * further_cost)
+        if open_cells >> index & 1:
+            row, column = get_patch_cell(origin, index)
+            cost = _find_cheapest_move(planes, wave, row, column)
+            lack = cost - planes.remaining_budget[row, column]
+            further_cost = wave.goal_weight * min(cost, MAX_MOVE_COST)
+            wait = lack + WAIT_MOVES * further_cost
+            limit = min(limit, lack + MAX_MOVES * further_cost)
         front.waits[patch, index] = wait
     front.limits[patch] = limit
-    return has_open_cell
+    return open_cells != 0
 
 
 @compile_kernel
@@ -122,31 +143,24 @@ def add_budget(budgets: Float32Array, wave: Wave, front: Front) -> float:
 
 
 @compile_kernel
-def record_first_costs(first_costs: Float32Array, patches: Int64Array, cost: float) -> None:
-    """Write `cost` to those `patches` that are 0 in `first_costs`, a grid with a border of one."""
-    for patch in range(len(patches)):
-        index = patches[patch, 0] + 1, patches[patch, 1] + 1
-        first_costs[index] = first_costs[index] if first_costs[index] else cost
-
-
-@compile_kernel
-def find_competing_bounds(
-    wave: Wave, first_costs: Float32Array, bounds: Int64Array, cost: float
-) -> tuple[int, int, int, int]:
-    """Return the top, left, bottom and right of the patches that a cheaper route could cross.
-
-    From each of them, a straight line to the goal costs no more than the wave went on to spend,
-    up to its total budget `cost`.
-    """
-    top = bottom = wave.goal[0] >> 1
-    left = right = wave.goal[1] >> 1
-    cells_per_cost = COST_MARGIN / (1 - COST_MARGIN * wave.goal_weight)
-    for row in range(bounds[0], bounds[2] + 1):
-        for column in range(bounds[1], bounds[3] + 1):
-            first_cost = first_costs[row + 1, column + 1]
-            max_distance = cells_per_cost * (cost - first_cost + MAX_BUDGET)
-            rows, columns = 2 * row - wave.goal[0], 2 * column - wave.goal[1]
-            if first_cost and rows * rows + columns * columns <= max_distance * max_distance:
-                top, bottom = min(top, row), max(bottom, row)
-                left, right = min(left, column), max(right, column)
-    return top, left, bottom, right
+def fill_directed_features(
+    planes: Planes, wave: Wave, patches: Int64Array, neighbours: Int64Array, features: Float32Array
+) -> None:
+    """Add HEADING and BORDER to the SEARCH `features` of `patches`, given their `neighbours`."""
+    for token in range(len(patches)):
+        patch, inactive_neighbours = (patches[token, 0], patches[token, 1]), 0
+        for direction in range(8):
+            inactive_neighbours |= (neighbours[token, direction] == 0) << direction
+        heading = get_heading(wave, patch)
+        cells = find_cells(planes.cell_state, patch, EMPTY)
+        cells |= find_cells(planes.cell_state, patch, OPEN)
+        for index in range(CELLS):
+            cell = get_patch_cell(patch, index)
+            if not cells >> index & 1 or planes.blocked[cell]:
+                continue
+            features[token, index, HEADING], features[token, index, HEADING + 1] = heading
+            moves = _MOVES_INTO[index, inactive_neighbours]
+            if moves:
+                moves &= get_legal_moves(planes, wave, cell)
+                empty_moves = get_empty_moves(planes.cell_state, moves, *cell)
+                features[token, index, BORDER] = empty_moves != 0

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wavesearch.arrays import Cell, Float32Array, Float64Array, Int64Array, UInt8Array
-from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel
 from wavesearch.networks.frontier.layout import (
     BUDGET_OUTPUT,
     BUDGET_SCALE,
@@ -26,7 +26,14 @@ from wavesearch.networks.frontier.layout import (
     OUTPUTS,
     PARENT_LOGITS,
 )
-from wavesearch.networks.frontier.wave import Planes, Wave, get_cell, get_empty_moves, is_orphan
+from wavesearch.networks.frontier.wave import (
+    Planes,
+    Wave,
+    get_cell,
+    get_empty_moves,
+    get_legal_moves,
+    is_orphan,
+)
 from wavesearch.search.dijkstra import (
     COLUMN_STEP,
     EXCLUDED,
@@ -34,7 +41,6 @@ from wavesearch.search.dijkstra import (
     SETTLED,
     UNSEEN,
     dijkstra_kernel,
-    get_blocked_moves,
     get_step_cost,
 )
 
@@ -89,7 +95,7 @@ def label_search(
         if row >= blocked.shape[0] or column >= blocked.shape[1] or blocked[cell]:
             set_target(labels, index, EMPTY)
             continue
-        moves = ~(get_blocked_moves(blocked, row, column, False) | wave.forbidden_moves) & 255
+        moves = get_legal_moves(planes, wave, cell)
         closing_cost = _compute_closing_cost(expansion, moves, cell)
         state_after = CLOSED if closing_cost <= -EARLY_CLOSE_MARGIN else OPEN
         current = expansion.cell_state[cell]
@@ -111,7 +117,7 @@ def label_search(
             labels.target[index, BUDGET_OUTPUT] = budget / BUDGET_SCALE
 
 
-@compile_inline
+@compile_helper
 def set_target(labels: Labels, index: int, output_index: int) -> None:
     """Make `output_index` the teacher's own output for the cell `index`."""
     labels.classes[index, output_index], labels.target[index, output_index] = OPTIMAL, 1
@@ -170,7 +176,7 @@ def _expand_front(
     return _Expansion(cell_state, price, potential, cost, best_parent)
 
 
-@compile_inline
+@compile_helper
 def _compute_closing_cost(expansion: _Expansion, moves: int, cell: Cell) -> float:
     """Return the greatest cost of `cell` and its empty neighbours; inf with too few `moves`."""
     move_count, max_cost = 0, expansion.cost[cell]
@@ -183,14 +189,14 @@ def _compute_closing_cost(expansion: _Expansion, moves: int, cell: Cell) -> floa
     return max_cost if move_count >= EARLY_CLOSE_MIN_MOVES else np.inf
 
 
-@compile_inline
+@compile_helper
 def _label_marked_cell(state_after: int, open_class: int, labels: Labels, index: int) -> None:
     labels.classes[index, OPEN] = open_class
     set_target(labels, index, state_after)
     set_target(labels, index, PARENT_LOGITS + KEEP_PARENT)
 
 
-@compile_inline
+@compile_helper
 def _label_empty_cell(cost: float, state_if_reached: int, labels: Labels, index: int) -> None:
     # A cell that stays empty is reached one pass later, unless its neighbours have closed.
     if cost >= -FRONT_TOLERANCE:
@@ -200,7 +206,7 @@ def _label_empty_cell(cost: float, state_if_reached: int, labels: Labels, index:
     set_target(labels, index, EMPTY if cost > 0 else state_if_reached)
 
 
-@compile_inline
+@compile_helper
 def _label_parents(
     expansion: _Expansion,
     wave: Wave,

@@ -1,13 +1,17 @@
 """The frontier network: a small transformer on the active patches only.
 
-The scratchpad holds a cell state, a parent direction and a budget per cell. One pass:
+The scratchpad holds a cell state, a parent direction and a budget per cell. `layout.py` lists a
+cell's inputs and outputs, and `loss.py` what they are trained to be. One pass has these steps:
 
-1. `selection.py` picks the patches near the open cells, or in BACK near the cursor.
-2. `tokens.py` encodes each of their cells as the features that `layout.py` lists.
-3. `PassModel.forward` maps them to each cell's next cell state, parent and budget. In SEARCH an
-   empty cell opens if a budget pays for the way to it, and in BACK the cursor follows two parents.
-4. `tokens.py` writes those outputs, and `front.py` adds the next pass's budget to the open cells.
-5. The state token reads the maximum of each predicate over the cells, and gives the next state.
+1. Code picks the active patches, and always the goal's. In SEARCH they are those that an open cell
+   could reach within its budget plus `reach`, in BACK those near the cursor, in DRAW all marked.
+2. Code encodes each of their cells as features.
+3. `PassModel.forward` maps the features to outputs. In SEARCH an empty cell opens if a budget pays
+   for the way to it, in BACK the cursor follows two parents, and in DRAW only the path remains.
+4. Code writes each cell's most likely state. If that is not empty, it also writes the budget and
+   the most likely parent. Inactive cells do not change.
+5. The state token, an MLP, maps the state and each predicate's maximum over the active cells to
+   the next state.
 
 In the model:
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from wavesearch.arrays import Float32Array, Region
+from wavesearch.arrays import Float32Array, Int64Array, Region
 from wavesearch.errors import InputError
 from wavesearch.networks.frontier.config import FrontierTaskConfig
 from wavesearch.networks.frontier.layout import (
@@ -21,7 +21,6 @@ from wavesearch.networks.frontier.layout import (
     FrontierSize,
 )
 from wavesearch.networks.frontier.scratchpad import FrontierScratchpad, create_token_batch
-from wavesearch.networks.frontier.staged import run_stages
 from wavesearch.networks.frontier.tokens import fill_features, pool_predicates
 from wavesearch.networks.frontier.wave import choose_goal_weight
 from wavesearch.networks.loading import ModelLoader
@@ -30,6 +29,7 @@ from wavesearch.networks.runtime import (
     Runtime,
     wrap_torch_module,
 )
+from wavesearch.networks.stages import run_stages
 from wavesearch.runs.run import CONFIG_FILE, Run
 from wavesearch.search.query import Query
 from wavesearch.search.rollout import LoopedPlanner, RolloutModel, RolloutOverrides
@@ -41,7 +41,6 @@ if TYPE_CHECKING:
 ONNX_BATCH_SIZE = 16
 MIN_SHARED_TOKENS = 512
 DRAW_CHUNK_TOKENS = 1024  # small enough for the features to stay in the processor's cache
-_NO_NEIGHBOURS = np.empty((0, 8), np.int64)
 _STATE_INDICES = {state: index for index, state in enumerate(STATES)}
 
 
@@ -55,24 +54,27 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
         run_cell_head: ArrayFunction,
         run_state_token: ArrayFunction,
         size: FrontierSize,
+        task: FrontierTaskConfig,
         device: str,
     ) -> None:
         self._run_trunks, self._run_cell_head = (run_search, run_back), run_cell_head
         self._run_state_token, self.size = run_state_token, size
         self.goal_weight = size.goal_weight  # α; a user may lower it, down to 0 for the plain wave
-        self.price_weight = 0.0  # the recipe's; 0 hides the prices from a directed wave
+        self._price_weight = task.visible_price_weight
         # For a large pass of one route, which can share the cores.
         self.run_long_search = run_search
         self.batch_size = 32 if device == "cpu" else 256
 
     @classmethod
-    def from_torch(cls, model: FrontierModel, size: FrontierSize, device: str) -> Self:
+    def from_torch(
+        cls, model: FrontierModel, size: FrontierSize, task: FrontierTaskConfig, device: str
+    ) -> Self:
         """Wrap `model`, which is on `device`."""
         run_search, run_back, run_cell_head, run_state_token = (
             wrap_torch_module(module, device)
             for module in (model, model.create_back_model(), model.cells, model.state_token)
         )
-        return cls(run_search, run_back, run_cell_head, run_state_token, size, device)
+        return cls(run_search, run_back, run_cell_head, run_state_token, size, task, device)
 
     def create_scratchpad(self, query: Query) -> FrontierScratchpad:
         if not 0 <= self.goal_weight <= self.size.goal_weight:
@@ -81,7 +83,7 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
                 f"{self.size.goal_weight}. Choose a value in that range."
             )
         goal_weight = choose_goal_weight(query, self.goal_weight)
-        return FrontierScratchpad.from_query(query, self.size, goal_weight, self.price_weight)
+        return FrontierScratchpad.from_query(query, self.size, goal_weight, self._price_weight)
 
     def run_pass(
         self, scratchpads: Sequence[FrontierScratchpad], states: Sequence[State]
@@ -130,13 +132,24 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
         for first in range(0, scratchpad.select_active_patches(DRAW), DRAW_CHUNK_TOKENS):
             patches = scratchpad.active_patches[first : first + DRAW_CHUNK_TOKENS]
             features = np.zeros((len(patches), CELLS, FEATURES), np.float32)
-            planes, wave = scratchpad.planes, scratchpad.wave
-            fill_features(planes, wave, DRAW, patches, _NO_NEIGHBOURS, features, 0)
+            fill_features(scratchpad.planes, scratchpad.wave, DRAW, patches, features)
             outputs, predicates = self._run_cell_head(features)
             has_changed |= scratchpad.write_outputs(patches, outputs, 0)
             pooled = np.maximum(pooled, pool_predicates(predicates, np.array([0, len(patches)]))[0])
         scratchpad.end_pass(DRAW, has_changed)
         return pooled
+
+
+def _run_staged_pass(
+    stages: Sequence[ArrayFunction],
+    run_cell_head: ArrayFunction,
+    features: Float32Array,
+    neighbours: Int64Array,
+) -> tuple[Float32Array, Float32Array]:
+    """Return what `FrontierModel.forward` does, faster."""
+    outputs, predicate_logits = run_cell_head(features)
+    outputs += run_stages(stages, features, neighbours).reshape(outputs.shape)
+    return outputs, predicate_logits
 
 
 def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[FrontierScratchpad]:
@@ -155,11 +168,12 @@ def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[FrontierScratchpad
         widths = size.width, 8 * size.key, 8 * size.key, 8 * size.value
         activations = [np.zeros((len(features), width), np.float32) for width in widths]
         stages = loader.load_stages(size.depth, features, activations)
-        run_search = partial(run_stages, stages, run_cell_head)
+        run_search = partial(_run_staged_pass, stages, run_cell_head)
     else:
         run_search = load_search()
+    task = FrontierTaskConfig.from_run(run)
     rollout_model = FrontierRolloutModel(
-        run_search, run_back, run_cell_head, run_state_token, size, runtime.device
+        run_search, run_back, run_cell_head, run_state_token, size, task, runtime.device
     )
     if loader.uses_onnx:
         # Most passes are too small to split among threads, so each thread runs its own routes.
@@ -169,8 +183,6 @@ def load_planner(run: Run, runtime: Runtime) -> LoopedPlanner[FrontierScratchpad
             load_long_search = cache(partial(load_search, thread_count=None))
             rollout_model.run_long_search = lambda *inputs: load_long_search()(*inputs)
     planner = loader.create_planner(rollout_model)
-    task = FrontierTaskConfig.from_run(run)
-    rollout_model.price_weight = task.visible_price_weight
     planner.spec = replace(run.spec, supports_four_connectivity=task.four_connected > 0)
     if not task.sees_price:
         description = run.spec.input_description.replace(", prices", "")

@@ -19,12 +19,11 @@ from wavesearch.arrays import (
 from wavesearch.networks.frontier import front, selection, tokens
 from wavesearch.networks.frontier.front import Front
 from wavesearch.networks.frontier.layout import (
-    BACK,
     CELL_STATE_COUNT,
     CELLS,
+    DRAW,
     EMPTY,
     FEATURES,
-    OPEN,
     SEARCH,
     FrontierSize,
 )
@@ -49,7 +48,7 @@ class FrontierScratchpad:
         rows, columns = zip(wave.start, wave.goal, strict=True)
         self._patch_bounds = np.array([min(rows), min(columns), max(rows), max(columns)]) // 2
         self.active_patches: Int64Array = np.array([wave.start]) // 2
-        self._front = _NO_FRONT
+        self._front: Front | None = None  # of a directed wave
         self._first_id = 1  # the token id of the first active patch
         self._total_budget = 0.0  # that the wave has been given
         padded_patch_shape = tuple((size + 1) // 2 + 2 for size in planes.blocked.shape)
@@ -62,15 +61,12 @@ class FrontierScratchpad:
         cls, query: Query, size: FrontierSize, goal_weight: float = 0, price_weight: float = 0
     ) -> Self:
         """Open the start cell of `query`, for a network of `size`. See Wave for the weights."""
-        grid_map, start, goal = query
-        cell_state, parent = (allocate_lazy_zeros(grid_map.shape, np.uint8) for _ in range(2))
-        budget = allocate_lazy_zeros(grid_map.shape, np.float32)
-        planes = Planes(grid_map.blocked, grid_map.price, cell_state, parent, budget)
-        cell_state[start] = OPEN
-        start, goal = ((int(row), int(column)) for row, column in (start, goal))
-        weights = goal_weight, price_weight
-        wave = create_wave(size, start, goal, goal, *weights, grid_map.connectivity)
-        scratchpad = cls(planes, wave, max_passes=3 * grid_map.free_cell_count + 20)
+        grid_map = query.grid_map
+        start, goal = ((int(row), int(column)) for row, column in (query.start, query.goal))
+        wave = create_wave(
+            size, start, goal, goal, goal_weight, price_weight, grid_map.connectivity
+        )
+        scratchpad = cls(Planes.from_query(query), wave, 3 * grid_map.free_cell_count + 20)
         scratchpad._update_front()
         scratchpad.add_budget()
         return scratchpad
@@ -89,24 +85,22 @@ class FrontierScratchpad:
         height, width = self.cell_state.shape
         self._patch_bounds = np.array([0, 0, (height - 1) // 2, (width - 1) // 2])
         self.active_patches = self._select_marked_patches()
-        self._front = _NO_FRONT
+        self._front = None
         self._update_front()
 
     def select_active_patches(self, state: int) -> int:
         """Set `active_patches` for a pass in `state`, and return their count."""
         self._first_id = self.token_count + 1
-        ids = self._token_ids, self._first_id
-        if state == SEARCH:
-            self.active_patches = selection.select_search_patches(
-                self.planes, self.wave, self._front, *ids
-            )
-            front.record_first_costs(self._first_costs, self.active_patches, self._total_budget)
-        elif state == BACK:
-            self.active_patches = selection.select_back_patches(
-                self.cell_state, self.wave.goal, self.active_patches, *ids
-            )
-        else:
+        if state == DRAW:
             self.active_patches = self._select_marked_patches()
+        else:
+            own_front = self._front if state == SEARCH else None
+            origins = own_front.patches if own_front else self.active_patches
+            self.active_patches = selection.select_patches(
+                self.planes, self.wave, state, origins, own_front, self._token_ids, self._first_id
+            )
+        if state == SEARCH:
+            selection.record_first_costs(self._first_costs, self.active_patches, self._total_budget)
         self.token_count += len(self.active_patches)
         return len(self.active_patches)
 
@@ -114,31 +108,35 @@ class FrontierScratchpad:
         return selection.select_marked_patches(self.cell_state, self._patch_bounds, self.wave.goal)
 
     def _update_front(self) -> None:
-        written = self.active_patches, self._token_ids, self._first_id
-        self._front = Front(*front.update_front(self.planes, self.wave, self._front, *written))
+        if self.wave.accumulates_budget:
+            written = self.active_patches, self._token_ids, self._first_id
+            fields = front.update_front(self.planes, self.wave, self._front or _NO_FRONT, *written)
+            self._front = Front(*fields)
 
     def add_budget(self) -> None:
         """Give the open cells the next pass's budget, unless the network itself adds it."""
         self._total_budget += (
             front.add_budget(self.planes.remaining_budget, self.wave, self._front)
-            if self.wave.accumulates_budget
+            if self._front
             else self.wave.reach
         )
 
     def fill_tokens(self, state: int, batch: TokenBatch, offset: int) -> None:
         """Write the active patches to the zeroed `batch`, from token `offset`."""
-        patches, token_ids = self.active_patches, self._token_ids
-        tokens.fill_neighbours(patches, token_ids, self._first_id, batch.neighbours, offset)
-        tokens.fill_features(
-            self.planes, self.wave, state, patches, batch.neighbours, batch.features, offset
-        )
+        planes, wave, patches = self.planes, self.wave, self.active_patches
+        features, neighbours = batch.features[offset:], batch.neighbours[offset:]
+        tokens.fill_neighbours(patches, self._token_ids, self._first_id, neighbours, offset)
+        tokens.fill_features(planes, wave, state, patches, features)
+        if state == SEARCH and wave.accumulates_budget:
+            front.fill_directed_features(planes, wave, patches, neighbours, features)
 
     def write_outputs(self, patches: Int64Array, outputs: Float32Array, offset: int) -> bool:
         """Write `outputs` from token `offset` to `patches`; return whether a cell state changed."""
+        outputs = outputs[offset * CELLS : (offset + len(patches)) * CELLS]
         if self.pass_outputs:
-            logits = outputs[offset * CELLS : (offset + len(patches)) * CELLS, :CELL_STATE_COUNT]
+            logits = outputs[:, :CELL_STATE_COUNT]
             self._store_probabilities(self.pass_outputs.probabilities, patches, logits)
-        return tokens.write_outputs(self.planes, self._patch_bounds, patches, outputs, offset)
+        return tokens.write_outputs(*self.planes[2:], self._patch_bounds, patches, outputs)
 
     def _store_probabilities(
         self, planes: dict[str, Float32Array], patches: Int64Array, logits: Float32Array
@@ -162,7 +160,7 @@ class FrontierScratchpad:
 
     def find_competing_region(self) -> Region:
         """Return the bounds of the cells that the wave reached early enough for a cheaper route."""
-        top, left, bottom, right = front.find_competing_bounds(
+        top, left, bottom, right = selection.find_competing_bounds(
             self.wave, self._first_costs, self._patch_bounds, self._total_budget
         )
         return np.s_[2 * top : 2 * bottom + 2, 2 * left : 2 * right + 2]

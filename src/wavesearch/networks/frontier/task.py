@@ -71,7 +71,7 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
             self._zero_price_weights()
         districts = self.load_districts()
         self._sampler = CropSampler(
-            [(district.ground, district.training_mask) for district in districts],
+            [(district.ground.blocked, district.training_mask) for district in districts],
             config.four_connected,
         )
         if recipe.validations:
@@ -149,8 +149,9 @@ class FrontierTask(Task[FrontierSize, FrontierTaskConfig]):
             self._pool.update(index, None if has_ended else sample, rng)
 
     def validate(self) -> dict[str, float]:
-        model = FrontierRolloutModel.from_torch(self.model, self.size, str(self.device))
-        model.price_weight = self.config.visible_price_weight
+        model = FrontierRolloutModel.from_torch(
+            self.model, self.size, self.config, str(self.device)
+        )
         # A partly trained network can oscillate until the map's own, much higher, pass limit.
         max_passes = 10 * self.config.validation_window
         planner = LoopedPlanner("", model, lambda _: RolloutOverrides(max_passes=max_passes))

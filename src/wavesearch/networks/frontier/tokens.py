@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from wavesearch.arrays import Float32Array, Int64Array
-from wavesearch.jit import compile_inline, compile_kernel
+from wavesearch.arrays import Float32Array, Int64Array, UInt8Array
+from wavesearch.jit import compile_helper, compile_kernel
 from wavesearch.networks.frontier.layout import (
     BACK,
     BLOCKED,
-    BORDER,
     BUDGET,
     BUDGET_OUTPUT,
     BUDGET_SCALE,
@@ -21,7 +20,6 @@ from wavesearch.networks.frontier.layout import (
     DIRECTIONS,
     EMPTY,
     GOAL,
-    HEADING,
     KEEP_PARENT,
     MAX_BUDGET,
     MIN_BUDGET,
@@ -37,63 +35,35 @@ from wavesearch.networks.frontier.wave import (
     Planes,
     Wave,
     get_cell,
-    get_empty_moves,
-    get_heading,
     is_orphan,
 )
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, get_blocked_moves
-
-
-def _tabulate_moves_into() -> Int64Array:
-    """Return [CELLS, 256] bit masks: a cell's moves into each set of its patch's neighbours."""
-    steps = np.array([ROW_STEP, COLUMN_STEP]).T
-    entered_patches = (np.argwhere(np.ones((2, 2)))[:, None] + steps) // 2  # [CELLS, moves, 2]
-    enters = (entered_patches[:, :, None] == steps).all(axis=3)  # [CELLS, moves, neighbours]
-    sets = np.arange(256)[:, None] >> np.arange(8) & 1
-    return np.ascontiguousarray(np.einsum("cmn,sn,m->cs", enters, sets, 1 << np.arange(8)))
-
-
-_MOVES_INTO = _tabulate_moves_into()
 
 
 @compile_kernel
 def fill_neighbours(
     patches: Int64Array, token_ids: Int64Array, first_id: int, neighbours: Int64Array, offset: int
 ) -> None:
-    """Write each patch's eight neighbours to `neighbours` from row `offset`; 0 if inactive."""
+    """Write the indices, which start at `offset`, of each patch's 8 neighbours; 0 if inactive."""
     for token in range(len(patches)):
         for direction in range(8):
             patch_row = patches[token, 0] + ROW_STEP[direction]
             patch_column = patches[token, 1] + COLUMN_STEP[direction]
             index = token_ids[patch_row + 1, patch_column + 1] - first_id
-            neighbours[offset + token, direction] = offset + index if index >= 0 else 0
+            neighbours[token, direction] = offset + index if index >= 0 else 0
 
 
 @compile_kernel
 def fill_features(
-    planes: Planes,
-    wave: Wave,
-    state: int,
-    patches: Int64Array,
-    neighbours: Int64Array,
-    features: Float32Array,
-    offset: int,
+    planes: Planes, wave: Wave, state: int, patches: Int64Array, features: Float32Array
 ) -> None:
-    """Encode `patches` into the zeroed `features` [tokens, CELLS, FEATURES] from row `offset`.
-
-    Only SEARCH reads `neighbours`, which `fill_neighbours` has filled.
-    """
+    """Encode `patches` into the zeroed `features` [patches, CELLS, FEATURES]."""
     blocked, price, cell_state, parent, remaining_budget = planes
     height, width = cell_state.shape
     price_scale = wave.price_weight / 2 if wave.accumulates_budget else 0.5
-    heading, inactive_neighbours = (0.0, 0.0), 0  # of the current token
     for index in range(len(patches) * CELLS):
-        token, cell = offset + (index >> 2), index & 3
+        token, cell = index >> 2, index & 3
         row, column = get_cell(patches, index)
-        if cell == 0 and state == SEARCH and wave.accumulates_budget:
-            heading, inactive_neighbours = get_heading(wave, (row >> 1, column >> 1)), 0
-            for direction in range(8):
-                inactive_neighbours |= (neighbours[token, direction] == 0) << direction
         is_inside = row < height and column < width
         current = cell_state[row, column] if is_inside else EMPTY
         features[token, cell, STATE + state] = 1
@@ -101,32 +71,27 @@ def fill_features(
         if not is_inside or blocked[row, column]:
             features[token, cell, BLOCKED] = 1
             continue
-        features[token, cell, START] = row == wave.start[0] and column == wave.start[1]
-        if state == BACK and current != EMPTY:
+        if row == wave.start[0] and column == wave.start[1]:
+            features[token, cell, START] = 1
+        if state == SEARCH:
+            features[token, cell, GOAL] = row == wave.goal[0] and column == wave.goal[1]
+            features[token, cell, PRICE] = price_scale * (price[row, column] - 1)
+            has_no_parent = current == EMPTY
+            if current == OPEN:
+                if wave.sees_orphans and is_orphan(cell_state, parent, wave.start, row, column):
+                    features[token, cell, ORPHAN] = has_no_parent = True
+                else:
+                    features[token, cell, BUDGET] = remaining_budget[row, column] / BUDGET_SCALE
+            if has_no_parent:
+                moves = get_blocked_moves(blocked, row, column, False) | wave.forbidden_moves
+                for direction in range(8 if moves else 0):
+                    features[token, cell, DIRECTIONS + direction] = moves >> direction & 1
+        elif state == BACK and current != EMPTY:
             group = CURSOR_DIRECTIONS if current == CURSOR else DIRECTIONS
             features[token, cell, group + parent[row, column]] = 1
-        if state != SEARCH:
-            continue
-        features[token, cell, GOAL] = row == wave.goal[0] and column == wave.goal[1]
-        features[token, cell, PRICE] = price_scale * (price[row, column] - 1)
-        if current > OPEN:
-            continue
-        blocked_moves = get_blocked_moves(blocked, row, column, False) | wave.forbidden_moves
-        has_no_parent = wave.sees_orphans and is_orphan(cell_state, parent, wave.start, row, column)
-        features[token, cell, ORPHAN] = has_no_parent
-        if current == OPEN and not has_no_parent:
-            features[token, cell, BUDGET] = remaining_budget[row, column] / BUDGET_SCALE
-        elif blocked_moves:
-            for direction in range(8):
-                features[token, cell, DIRECTIONS + direction] = blocked_moves >> direction & 1
-        if wave.accumulates_budget:
-            features[token, cell, HEADING], features[token, cell, HEADING + 1] = heading
-            moves = _MOVES_INTO[cell, inactive_neighbours] & ~blocked_moves
-            if moves:
-                features[token, cell, BORDER] = get_empty_moves(cell_state, moves, row, column) != 0
 
 
-@compile_inline
+@compile_helper
 def _argmax(values: Float32Array, row: int, first_column: int, count: int) -> int:
     best_index, best_value = 0, values[row, first_column]
     for index in range(1, count):
@@ -137,31 +102,34 @@ def _argmax(values: Float32Array, row: int, first_column: int, count: int) -> in
 
 @compile_kernel
 def write_outputs(
-    planes: Planes, bounds: Int64Array, patches: Int64Array, outputs: Float32Array, offset: int
+    cell_state: UInt8Array,
+    parent: UInt8Array,
+    remaining_budget: Float32Array,
+    bounds: Int64Array,
+    patches: Int64Array,
+    outputs: Float32Array,
 ) -> bool:
-    """Write `outputs` [tokens × CELLS, OUTPUTS], from token `offset`, to the cells of `patches`.
+    """Write `outputs` [patches × CELLS, OUTPUTS] to the cells of `patches`.
 
     Return whether any cell state changed. `bounds` grows to include the changed patches.
     """
-    _, _, cell_state, parent, remaining_budget = planes
     height, width = cell_state.shape
     has_changed = False
     for index in range(len(patches) * CELLS):
         row, column = get_cell(patches, index)
         if row >= height or column >= width:
             continue
-        output_row = offset * CELLS + index
-        predicted = _argmax(outputs, output_row, 0, CELL_STATE_COUNT)
+        predicted = _argmax(outputs, index, 0, CELL_STATE_COUNT)
         if predicted != cell_state[row, column]:
             cell_state[row, column], has_changed = predicted, True
             bounds[0], bounds[2] = min(bounds[0], row >> 1), max(bounds[2], row >> 1)
             bounds[1], bounds[3] = min(bounds[1], column >> 1), max(bounds[3], column >> 1)
         if predicted == EMPTY:
             continue
-        direction = _argmax(outputs, output_row, PARENT_LOGITS, KEEP_PARENT + 1)
+        direction = _argmax(outputs, index, PARENT_LOGITS, KEEP_PARENT + 1)
         if direction != KEEP_PARENT:
             parent[row, column] = direction
-        budget = outputs[output_row, BUDGET_OUTPUT] * BUDGET_SCALE
+        budget = outputs[index, BUDGET_OUTPUT] * BUDGET_SCALE
         remaining_budget[row, column] = min(max(budget, MIN_BUDGET), MAX_BUDGET)
     return has_changed
 

@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from wavesearch.arrays import Cell, Float32Array, Int64Array, Mask, UInt8Array
-from wavesearch.jit import compile_helper, compile_inline
-from wavesearch.networks.frontier.layout import EMPTY, OPEN, FrontierSize
-from wavesearch.search.dijkstra import COLUMN_STEP, FORBIDDEN_MOVES, ROW_STEP
+import numpy as np
+
+from wavesearch.arrays import Cell, Float32Array, Int64Array, Mask, UInt8Array, allocate_lazy_zeros
+from wavesearch.jit import compile_helper
+from wavesearch.networks.frontier.layout import CELLS, EMPTY, OPEN, FrontierSize
+from wavesearch.search.dijkstra import COLUMN_STEP, FORBIDDEN_MOVES, ROW_STEP, get_blocked_moves
 from wavesearch.search.query import Query
 
 MIN_DIRECTED_DISTANCE = 48  # in cells, from the start to the goal
@@ -28,6 +30,15 @@ class Planes(NamedTuple):
     cell_state: UInt8Array
     parent: UInt8Array
     remaining_budget: Float32Array
+
+    @classmethod
+    def from_query(cls, query: Query) -> Planes:
+        """Return the planes of the first pass, in which only the start is open."""
+        grid_map = query.grid_map
+        cell_state, parent = (allocate_lazy_zeros(grid_map.shape, np.uint8) for _ in range(2))
+        cell_state[query.start] = OPEN
+        budget = allocate_lazy_zeros(grid_map.shape, np.float32)
+        return cls(grid_map.blocked, grid_map.price, cell_state, parent, budget)
 
 
 class Wave(NamedTuple):
@@ -94,10 +105,20 @@ def get_cell(patches: Int64Array, index: int) -> Cell:
 
 
 @compile_helper
-def has_state(cell_state: UInt8Array, cell: Cell, state: int) -> bool:
-    """Return whether a patch's `cell` is on the map and in `state`."""
-    nearest = min(cell[0], cell_state.shape[0] - 1), min(cell[1], cell_state.shape[1] - 1)
-    return bool((nearest[0] == cell[0]) & (nearest[1] == cell[1]) & (cell_state[nearest] == state))
+def find_cells(cell_state: UInt8Array, patch: Cell, state: int) -> int:
+    """Return the bit mask of the cells of `patch` that are on the map and in `state`."""
+    cells = 0
+    for index in range(CELLS):  # without a branch, which would be unpredictable
+        row, column = get_patch_cell(patch, index)
+        cell = min(row, cell_state.shape[0] - 1), min(column, cell_state.shape[1] - 1)
+        cells |= ((cell[0] == row) & (cell[1] == column) & (cell_state[cell] == state)) << index
+    return cells
+
+
+@compile_helper
+def get_distance(rows: int, columns: int) -> float:
+    """Return the length of the shortest sequence of moves over `rows` and `columns`."""
+    return max(abs(rows), abs(columns)) + (math.sqrt(2) - 1) * min(abs(rows), abs(columns))
 
 
 @compile_helper
@@ -116,15 +137,14 @@ def estimate_cost(
 
     It ignores obstacles, and assumes the lower of the two prices for every move but one.
     """
-    longer, shorter = max(abs(rows), abs(columns)), min(abs(rows), abs(columns))
-    length = longer + (math.sqrt(2) - 1) * shorter
+    longer, length = max(abs(rows), abs(columns)), get_distance(rows, columns)
     extra_price = (
         min(first_price, last_price) - 1 + abs(first_price - last_price) / (2 * max(longer, 1))
     )
     return length * (1 + wave.price_weight * extra_price) - rows * heading[0] - columns * heading[1]
 
 
-@compile_inline
+@compile_helper
 def is_orphan(
     cell_state: UInt8Array, parent: UInt8Array, start: Cell, row: int, column: int
 ) -> bool:
@@ -135,6 +155,13 @@ def is_orphan(
     row, column = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
     is_inside = 0 <= row < cell_state.shape[0] and 0 <= column < cell_state.shape[1]
     return not is_inside or cell_state[row, column] == EMPTY
+
+
+@compile_helper
+def get_legal_moves(planes: Planes, wave: Wave, cell: Cell) -> int:
+    """Return the bit mask of the directions in which a move from `cell` is possible."""
+    blocked_moves = get_blocked_moves(planes.blocked, cell[0], cell[1], False)
+    return ~(blocked_moves | wave.forbidden_moves) & 255
 
 
 @compile_helper
