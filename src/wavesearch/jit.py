@@ -47,6 +47,7 @@ def compile_helper[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     no references to its arrays, which would slow an inner loop, so it cannot allocate one.
     """
     _helper_keys[function] = _compute_key(function)
+    # `_nrt` is not public, but is the example in the docstring of `register_jitable`.
     return register_jitable(_nrt=False, **_OPTIONS)(function)
 
 

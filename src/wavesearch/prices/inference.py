@@ -44,5 +44,5 @@ def read_price_weights(path: Path, config: PriceNetworkConfig) -> PriceWeights:
     layers = {"stem": (width, config.input_count), "hidden": (width, width), "head": (1, width)}
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
-    validate_tensors(arrays, shapes, shapes, path)
+    validate_tensors(arrays, shapes, finite_names=shapes, source=path)
     return {name: array.astype(np.float64) for name, array in arrays.items()}

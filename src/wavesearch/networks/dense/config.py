@@ -36,11 +36,12 @@ REACHED_LOGIT, NEW_DEPTH, CURSOR_LOGIT, PATH_LOGIT = range(4)
 OUTPUTS = 4
 PROBE_TARGETS = 5  # in training: its four open sides, and whether a diagonal fence splits it
 
-# The state token's predicates: the written scratchpad has a reached cursor, a deep cell, and a
-# recent cell.
+# The state token's predicates: the written scratchpad has a reached cursor (a depth of at least
+# BACK_STEP), a deep cell (at least 1), and a recent cell. SEARCH goes to BACK with a reached
+# cursor, and else to DRAW without a recent cell. BACK goes to DRAW without a deep cell.
 PREDICATES = 3
 CELL_FLAGS = 4  # what they read of a cell: whether it is the cursor, reached, deep and recent
-# A cell is recent if it was reached before the pass, is still reached, and lies above this depth.
+# A cell is recent if it was reached before the pass, is still reached, and has a smaller depth.
 # A front that pauses therefore has two more passes, the last with saturated features, to resume;
 # and a cell that is added and erased in turn never keeps a search running.
 RECENT_DEPTH = MAX_DEPTH + 2

@@ -15,7 +15,7 @@ from wavesearch.arrays import Float32Array, Int64Array, Mask
 from wavesearch.jit import compile_kernel
 from wavesearch.networks.dense.config import HEADS
 from wavesearch.networks.runtime import ArrayFunction
-from wavesearch.networks.stages import list_head_rows, take_heads
+from wavesearch.networks.stages import compute_head_rows, gather_heads
 
 CHUNK_SIZE = 512  # tokens per call, so that a stage's activations fit the processor's cache
 
@@ -25,7 +25,7 @@ class IncrementalTrunk:
 
     def __init__(self, stages: Sequence[ArrayFunction], neighbours: Int64Array) -> None:
         self._stages, self._neighbours = stages, neighbours
-        self._head_rows = list_head_rows(neighbours)
+        self._head_rows = compute_head_rows(neighbours)
         self._caches: list[list[Float32Array]] = [[] for _ in stages]  # each stage's outputs
 
     def update_outputs(self, tokens: Float32Array, is_stale: Mask) -> Float32Array:
@@ -37,7 +37,7 @@ class IncrementalTrunk:
                 head_rows = self._head_rows.take(rows, axis=0)
                 outputs = stage(
                     *[x.take(rows, axis=0) for x in inputs[:2]],  # the tokens, or x and the query
-                    *[take_heads(x, head_rows) for x in inputs[2:]],
+                    *[gather_heads(x, head_rows) for x in inputs[2:]],
                 )
                 if not cache:
                     cache += [np.empty((len(tokens), x.shape[1]), np.float32) for x in outputs]

@@ -4,9 +4,10 @@ A sample is a crop, a scratchpad and a state. Its labels (`batch.py`) come from 
 
 - search: a cell is reached if it lies behind the next front, and a new cell gives its true depth.
   Leaks, far beyond that front, and misses, well behind it, have penalties of their own.
-- back: the cursor moves to the nearest cell of depth 1, and the path joins the two cursors.
+- back: the cursor moves to a cell of depth 1 or more, by a softmin of its distance minus a reward
+  for depth. The path joins the two input cursors. DRAW has the same inputs, and so no samples.
 - probe: a linear map of each token's embedding tells which sides of its cells are open.
-- state: the state token equals the teacher's table, `get_next_state`.
+- state: the state token equals the table of transitions that config.py describes.
 """
 
 from __future__ import annotations

@@ -88,15 +88,13 @@ def run_on_list(trunk: nn.Module, patches: Patches, is_omitted: Tensor | None) -
     indices = torch.where(patches.is_solid, solid_index, positions[:, 2:].view_as(is_omitted))
     indices = torch.where(is_omitted, outside_index, indices)
 
-    listed_indices = is_listed.flatten().nonzero()[:, 0]
-
-    def select_listed(*grids: Tensor) -> Tensor:
-        rows = torch.cat([grid.flatten(1, 2) for grid in grids], dim=1).flatten(0, 1)
-        return rows.index_select(0, listed_indices)
-
-    tokens = select_listed(patches.outside_token, patches.solid_token, patches.tokens)
-    own_indices = positions[:, None, :2, None].expand(-1, -1, -1, 8)
-    neighbours = select_listed(own_indices, _find_neighbours(indices, outside_index))
+    # The first two tokens of each map copy any patch, and are then replaced.
+    patch_indices = torch.arange(indices.numel(), device=indices.device).view(len(indices), -1)
+    patch_indices, shared = functional.pad(patch_indices, (2, 0))[is_listed], positions[:, :2]
+    tokens = patches.tokens.flatten(0, 2).index_select(0, patch_indices)
+    tokens[shared] = torch.cat([patches.outside_token, patches.solid_token], dim=1)[:, :, 0]
+    neighbours = _find_neighbours(indices, outside_index).view(-1, 8).index_select(0, patch_indices)
+    neighbours[shared] = shared[..., None]
     outputs = run_trunk(trunk, CELLS * OUTPUTS, tokens, neighbours)
     return outputs.index_select(0, indices.flatten()).view(*indices.shape, -1)
 

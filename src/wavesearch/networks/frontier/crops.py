@@ -11,7 +11,7 @@ from wavesearch.maps.grid_map import MAX_PRICE, MIN_PRICE, Map, compute_clearanc
 from wavesearch.maps.scatter import generate_sharp_prices
 from wavesearch.search.query import Query
 from wavesearch.training.augmentation.crops import CropSources
-from wavesearch.training.augmentation.mixtures import MazeMixture
+from wavesearch.training.augmentation.mixtures import ScatterMixture
 
 CROP_SIZE = 32
 CROP_SHAPE = (CROP_SIZE, CROP_SIZE)
@@ -21,7 +21,7 @@ class CropSampler:
     """Samples queries. `sources` are obstacle planes, each with the mask of its training region."""
 
     def __init__(self, sources: CropSources, four_connected_probability: float = 0) -> None:
-        self._obstacles = MazeMixture(sources, CROP_SIZE)
+        self._obstacles = ScatterMixture(sources, CROP_SIZE)
         self._four_connected_probability = four_connected_probability
 
     def sample_query(self, rng: Generator) -> Query:

@@ -17,7 +17,7 @@ from wavesearch.networks.frontier.wave import (
     Planes,
     Wave,
     estimate_cost,
-    find_cells,
+    find_state_mask,
     get_cell,
     get_empty_moves,
     get_heading,
@@ -57,11 +57,11 @@ class Front(NamedTuple):
 
 
 @compile_helper
-def find_ready_cells(front: Front, patch: int) -> int:
-    """Return the bit mask of the cells of the entry `patch` that no longer wait."""
+def find_ready_mask(front: Front, entry: int) -> int:
+    """Return the bit mask of the cells of `front.patches[entry]` that no longer wait."""
     cells = 0
     for index in range(CELLS):
-        cells |= (front.waits[patch, index] <= ROUNDING) << index
+        cells |= (front.waits[entry, index] <= ROUNDING) << index
     return cells
 
 
@@ -83,7 +83,7 @@ def _find_cheapest_move(planes: Planes, wave: Wave, row: int, column: int) -> fl
 def _fill_waits(planes: Planes, wave: Wave, front: Front, patch: int) -> bool:
     """Fill the entry `patch` of `front` from its cells, and return whether one of them is open."""
     origin = front.patches[patch, 0], front.patches[patch, 1]
-    open_cells, limit = find_cells(planes.cell_state, origin, OPEN), np.inf
+    open_cells, limit = find_state_mask(planes.cell_state, origin, OPEN), np.inf
     for index in range(CELLS if open_cells else 0):
         wait = np.inf
         if open_cells >> index & 1:
@@ -152,8 +152,8 @@ def fill_directed_features(
         for direction in range(8):
             inactive_neighbours |= (neighbours[token, direction] == 0) << direction
         heading = get_heading(wave, patch)
-        cells = find_cells(planes.cell_state, patch, EMPTY)
-        cells |= find_cells(planes.cell_state, patch, OPEN)
+        cells = find_state_mask(planes.cell_state, patch, EMPTY)
+        cells |= find_state_mask(planes.cell_state, patch, OPEN)
         for index in range(CELLS):
             cell = get_patch_cell(patch, index)
             if not cells >> index & 1 or planes.blocked[cell]:

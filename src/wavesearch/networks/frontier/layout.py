@@ -22,7 +22,7 @@ CELLS = 4  # per token: a patch of 2 × 2 cells in row-major order
 # The first index of each group of a cell's input features.
 BLOCKED, PRICE, START, GOAL, BUDGET = range(5)
 CELL_STATE = 5  # 5, one-hot
-DIRECTIONS = 10  # 8: in SEARCH, the blocked moves; in BACK, the parent direction, one-hot
+DIRECTIONS = 10  # 8: in SEARCH, an empty cell's or orphan's blocked moves; in BACK, the parent
 CURSOR_DIRECTIONS = 18  # 8: in BACK, a cursor's parent direction, one-hot
 ORPHAN = 18  # in SEARCH: an open cell whose parent direction points at an empty cell
 HEADING = 19  # 2: in SEARCH, α × the unit vector to the goal

@@ -1,7 +1,18 @@
 """The frontier network's loss on one pass.
 
-The teacher marks every possible output of a cell as optimal, suboptimal or invalid. The loss is
-the negative log of the probability of the valid outputs, plus that of the optimal ones.
+The teacher (`labels.py`) runs Dijkstra from the input's open cells, as far as their budgets pay.
+It marks every possible cell state and parent of a cell as one of:
+
+- optimal: Dijkstra's result, or a near tie;
+- suboptimal: it may lengthen the route, as does a late cell, or a costlier parent that is marked;
+- invalid: it may break the route, as does a parent behind a wall, or a cell that closes too early.
+
+In BACK and DRAW, only the exact next cell state is valid. The terms are:
+
+- scratchpad: −log of the probability of the valid outputs, and of the optimal ones; a little of
+  the teacher's own cell state; and the error of an open cell's budget.
+- predicates: the binary cross entropy of each cell's four predicates.
+- state: the state token's cross entropy on the table of all transitions.
 """
 
 from __future__ import annotations

@@ -94,10 +94,10 @@ class FrontierScratchpad:
         if state == DRAW:
             self.active_patches = self._select_marked_patches()
         else:
-            own_front = self._front if state == SEARCH else None
-            origins = own_front.patches if own_front else self.active_patches
+            waiting = self._front if state == SEARCH else None
+            origins = self.active_patches if waiting is None else waiting.patches
             self.active_patches = selection.select_patches(
-                self.planes, self.wave, state, origins, own_front, self._token_ids, self._first_id
+                self.planes, self.wave, state, origins, waiting, self._token_ids, self._first_id
             )
         if state == SEARCH:
             selection.record_first_costs(self._first_costs, self.active_patches, self._total_budget)
@@ -110,15 +110,15 @@ class FrontierScratchpad:
     def _update_front(self) -> None:
         if self.wave.accumulates_budget:
             written = self.active_patches, self._token_ids, self._first_id
-            fields = front.update_front(self.planes, self.wave, self._front or _NO_FRONT, *written)
-            self._front = Front(*fields)
+            previous = _NO_FRONT if self._front is None else self._front
+            self._front = Front(*front.update_front(self.planes, self.wave, previous, *written))
 
     def add_budget(self) -> None:
         """Give the open cells the next pass's budget, unless the network itself adds it."""
         self._total_budget += (
-            front.add_budget(self.planes.remaining_budget, self.wave, self._front)
-            if self._front
-            else self.wave.reach
+            self.wave.reach
+            if self._front is None
+            else front.add_budget(self.planes.remaining_budget, self.wave, self._front)
         )
 
     def fill_tokens(self, state: int, batch: TokenBatch, offset: int) -> None:

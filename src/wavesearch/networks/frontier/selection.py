@@ -11,7 +11,7 @@ import numpy as np
 
 from wavesearch.arrays import Cell, Float32Array, Int64Array, UInt8Array
 from wavesearch.jit import compile_helper, compile_kernel
-from wavesearch.networks.frontier.front import ROUNDING, Front, find_ready_cells
+from wavesearch.networks.frontier.front import ROUNDING, Front, find_ready_mask
 from wavesearch.networks.frontier.layout import (
     BACK_STEPS,
     CELLS,
@@ -26,7 +26,7 @@ from wavesearch.networks.frontier.wave import (
     Vector,
     Wave,
     estimate_cost,
-    find_cells,
+    find_state_mask,
     get_distance,
     get_heading,
     get_patch_cell,
@@ -59,7 +59,7 @@ def _get_box(patch: Cell, cells: int, radius: int, shape: tuple[int, ...]) -> _B
 
 
 @compile_helper
-def _find_changeable_cells(planes: Planes, wave: Wave, patch: Cell) -> int:
+def _find_changeable_mask(planes: Planes, wave: Wave, patch: Cell) -> int:
     """Return the bit mask of the cells of `patch` that a wave from another patch could change."""
     (height, width), cells = planes.blocked.shape, 0
     max_state = EMPTY if wave.accumulates_budget else OPEN
@@ -71,7 +71,7 @@ def _find_changeable_cells(planes: Planes, wave: Wave, patch: Cell) -> int:
 
 
 @compile_helper
-def _find_cells_in_box(patch: Cell, box: _Box) -> int:
+def _find_box_mask(patch: Cell, box: _Box) -> int:
     """Return the bit mask of the cells of `patch`, which overlaps `box`, that lie in it."""
     rows = 0b0011 * (2 * patch[0] >= box[0]) | 0b1100 * (2 * patch[0] < box[2])
     return rows & (0b0101 * (2 * patch[1] >= box[1]) | 0b1010 * (2 * patch[1] < box[3]))
@@ -122,13 +122,11 @@ def select_patches(
     for entry in range(len(origins)):
         origin = origins[entry, 0], origins[entry, 1]
         if front is None:  # numba compiles only one of these branches
-            sources, heading = find_cells(planes.cell_state, origin, source_state), (0.0, 0.0)
-            is_read = sources != 0
+            sources, heading = find_state_mask(planes.cell_state, origin, source_state), (0.0, 0.0)
         else:
-            sources, heading = find_ready_cells(front, entry), get_heading(wave, origin)
-            is_read = sources != 0 or front.limits[entry] == np.inf  # without a move, it closes
-        if is_read:
-            count = _activate(token_ids, first_id, patches, count, origin)
+            sources, heading = find_ready_mask(front, entry), get_heading(wave, origin)
+            if sources or front.limits[entry] == np.inf:  # cells without a move are read, to close
+                count = _activate(token_ids, first_id, patches, count, origin)
         if not sources:
             continue
         box = top, left, bottom, right = _get_box(origin, sources, radius, planes.blocked.shape)
@@ -138,10 +136,10 @@ def select_patches(
                 if abs(token_ids[row + 1, column + 1]) >= first_id:
                     continue
                 if state == SEARCH:
-                    changeable = _find_changeable_cells(planes, wave, patch)
+                    changeable = _find_changeable_mask(planes, wave, patch)
                     if not changeable:
                         token_ids[row + 1, column + 1] = -first_id
-                    cells = changeable & _find_cells_in_box(patch, box)
+                    cells = changeable & _find_box_mask(patch, box)
                     if not _is_in_range(planes, wave, origin, sources, heading, patch, cells):
                         continue
                 count = _activate(token_ids, first_id, patches, count, patch)

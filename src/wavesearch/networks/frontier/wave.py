@@ -105,7 +105,7 @@ def get_cell(patches: Int64Array, index: int) -> Cell:
 
 
 @compile_helper
-def find_cells(cell_state: UInt8Array, patch: Cell, state: int) -> int:
+def find_state_mask(cell_state: UInt8Array, patch: Cell, state: int) -> int:
     """Return the bit mask of the cells of `patch` that are on the map and in `state`."""
     cells = 0
     for index in range(CELLS):  # without a branch, which would be unpredictable

@@ -2,6 +2,7 @@
 
 A sample (`data.py`) is a search on a crop, which has run for `age` iterations and continues here.
 A labelled cell's `deadline` is its route's length to the goal, times `task.deadline`.
+`task.py` adds the state token's loss, on a table of all transitions.
 """
 
 from __future__ import annotations

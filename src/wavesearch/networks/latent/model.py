@@ -1,8 +1,9 @@
 """The latent network: one small recurrent cell, applied to every map cell in every iteration.
 
-The hidden state is zero except at the goal, and its channels have no assigned meaning. Each cell
-outputs a move towards the goal, and whether following the moves arrives there. The start is no
-input of the cell: it only ends SEARCH, and places the cursor that follows the moves.
+The hidden state starts as zero except at the goal, and its channels have no assigned meaning. Each
+cell outputs a move towards the goal, and whether following the moves arrives there, which marks it.
+The start is no input of the cell: it only ends SEARCH, once it has been marked for SETTLED_AGE
+passes, and places the cursor that follows the moves.
 
 `planes` is [batch, 3, height, width]: obstacles, start and goal, in whole cells.
 """
@@ -58,7 +59,7 @@ class Encoder(nn.Module):
 
 
 class RecurrentCell(nn.Module):
-    """One iteration. Every term is a multiple of the hidden state, so zero stays exactly zero."""
+    """One iteration. With `zero_rest_state`, a cell stays exactly zero while its neighbours are."""
 
     def __init__(self, config: LatentConfig) -> None:
         super().__init__()

@@ -1,10 +1,11 @@
 """The published vision transformer: (map, scratchpad, state) to (next scratchpad, next state).
 
 The scratchpad is one bit per 2 m cell. A pass adds it to the map's tokens, attends over the whole
-window, and predicts every bit again. `teacher.py` says what the bits should show.
+window, and predicts every bit again. `teacher.py` says what the bits should show. The map has 15
+class planes, and one that marks both endpoints. The first scratchpad is 3 × 3 cells at the start.
 
 - The sequence is a state token, a task token, a readout token, and every patch of the window.
-  The readout token predicts the next state.
+  The readout token predicts the next state; any other of its classes ends the rollout.
 - Patches have a fixed sinusoidal position encoding, and each block adds a learned attention bias
   per head and patch offset. Neither depends on the window size, so weights load at any size.
 - The patch embedding is linear, so the map's term is computed once per route, by `initialize`,

@@ -1,8 +1,8 @@
 """The teacher: Dijkstra's search on one route, and the scratchpad that each pass should write.
 
 A route of n fronts takes 2n + 1 passes: n of SEARCH, each of which adds a front; n of BACK, each
-of which replaces a front with a segment of the path; and one of DRAW. All of its scratchpads are
-derived from one byte per cell, the route's field.
+of which replaces a front with a segment of the path; and one of DRAW, which erases the first
+scratchpad's cells. All of its scratchpads are derived from one byte per cell, the route's field.
 """
 
 from __future__ import annotations

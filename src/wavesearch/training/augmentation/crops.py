@@ -67,7 +67,7 @@ class RotatedCropSampler:
 def _create_region_error(size: int) -> RunError:
     return RunError(
         f"A district's training region holds no crop of {size} × {size} cells. "
-        "Name a larger district, or hold out less of it."
+        "Give --district a larger one that is split into training and held-out regions."
     )
 
 

@@ -42,8 +42,8 @@ class CityMixture:
         return blocked
 
 
-class MazeMixture:
-    """Crops, lattices, mazes and scatter, some with clutter, for `frontier`."""
+class ScatterMixture:
+    """Random scatter, crops, mazes and lattices, some with clutter, for `frontier`."""
 
     def __init__(self, sources: CropSources, size: int) -> None:
         self._crops, self.size = StridedCropSampler(sources, size, (1, 1, 2, 3, 5)), size
@@ -62,5 +62,6 @@ class MazeMixture:
         if rng.random() < 0.3:
             blocked = blocked | obstacles.sample_clutter(self.size, rng)
         is_mirrored, turn_count = rng.integers(2), int(rng.integers(4))
-        blocked = apply_symmetry(blocked, 4 + (turn_count + 1) % 4 if is_mirrored else turn_count)
-        return blocked
+        symmetry_index = 4 + (turn_count + 1) % 4 if is_mirrored else turn_count
+        transformed: Mask = apply_symmetry(blocked, symmetry_index)
+        return transformed
