@@ -135,6 +135,20 @@ def test_invalid_toml_is_rejected(toml_path, text, message):
         load_district(toml_path)
 
 
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("routes.npz", "^There is no file 'routes.npz'.$"),
+        ("town.osm.pbf", "^There is no file 'town.osm.pbf'.$"),
+        ("monacco", "no district 'monacco'.*Did you mean 'monaco'"),
+    ],
+)
+def test_missing_file_is_distinguished_from_unknown_district(tmp_path, monkeypatch, name, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        load_district(name)
+
+
 def test_missing_split_is_not_sampled_from_the_training_region(toml_path):
     with pytest.raises(InputError, match="has no test split"):
         route_set(toml_path, "test")

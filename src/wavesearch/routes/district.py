@@ -156,6 +156,8 @@ def load_district(
         return district
     packaged = list_packaged_districts()
     path = packaged.get(str(name), path)
+    if not path.exists() and not is_district(path):
+        raise InputError(f"There is no file {str(name)!r}.")
     if not path.is_file():
         raise InputError(
             f"There is no district {str(name)!r}: it is not a packaged district, a TOML file, a "
