@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable
+from itertools import chain
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -81,14 +82,19 @@ class FrameRenderer:
         self.has_depth = any(code in _DEPTH_CODES for code in codes)
         grid_map, samples = query.grid_map, np.s_[:: self._stride, :: self._stride]
         self._blocked = grid_map.blocked[view.region][samples]
-        self._map_pixels = np.where(self._blocked[..., None], palette.BLOCKED, palette.FREE)
+        # One byte per pixel, an index into FRAME_COLOURS, is much faster to paint than RGB.
+        self._map_pixels = np.full(
+            self._blocked.shape, palette.FRAME_COLOURS.index(palette.FREE), np.uint8
+        )
+        _paint_pixels(self._map_pixels, self._blocked, palette.BLOCKED)
         self._has_painted_walls = False
         if painted_walls is not None:
             painted_pixels = _max_pool(painted_walls[view.region], self._stride)
-            self._map_pixels[painted_pixels] = palette.PAINTED_WALL
+            _paint_pixels(self._map_pixels, painted_pixels, palette.PAINTED_WALL)
             self._has_painted_walls = bool(painted_pixels.any())
         if grid_map.covered is not None:
-            self._map_pixels[~grid_map.covered[view.region][samples]] = palette.UNCOVERED
+            is_uncovered = ~grid_map.covered[view.region][samples]
+            _paint_pixels(self._map_pixels, is_uncovered, palette.UNCOVERED)
         height, width = (size * self._zoom for size in self._blocked.shape)
         self._map_size = width, height
         self._title_font, self._legend_font = map(ImageFont.load_default, (16, 12))
@@ -116,18 +122,21 @@ class FrameRenderer:
         arrow_scale: int = 1,
     ) -> Image.Image:
         """Return a frame of the view's colour `codes`, under `title`, `detail` and `verdict`."""
-        pixels = self._map_pixels.astype(np.uint8)
+        pixels = self._map_pixels.copy()
         moves, codes = codes >> np.uint8(_MOVE_SHIFT), codes & np.uint8(_COLOUR_MASK)
         if self.has_depth:  # on free cells alone, so that thin walls stay visible
             for code, colour in reversed(_DEPTH_CODES.items()):
-                pixels[_max_pool(codes == code, self._stride) & ~self._blocked] = colour
+                _paint_pixels(
+                    pixels, _max_pool(codes == code, self._stride) & ~self._blocked, colour
+                )
         for state in self._cell_states:
-            mask = _max_pool(codes == state, self._stride)
+            mask = _max_pool(codes == state.value, self._stride)
             if self.has_moves and state in (CellState.OPEN, CellState.CLOSED):
                 mask &= ~self._blocked  # likewise
-            pixels[mask] = palette.CELL_STATE_COLOURS[state]
+            _paint_pixels(pixels, mask, palette.CELL_STATE_COLOURS[state])
         frame = self._background.copy()
         map_image = Image.fromarray(pixels).resize(self._map_size, Image.Resampling.NEAREST)
+        map_image.putpalette(bytes(chain(*palette.FRAME_COLOURS)))
         frame.paste(map_image, (self._map_left, self._map_top))
         draw = ImageDraw.Draw(frame)
         if self.has_moves:
@@ -176,7 +185,9 @@ class FrameRenderer:
 
     def _circle_cursor(self, draw: ImageDraw.ImageDraw, codes: UInt8Array) -> None:
         """One cursor cell is only a few pixels wide, so it gets a ring."""
-        cells = np.argwhere(codes == CellState.CURSOR)
+        cells = np.transpose(
+            divmod(np.flatnonzero(codes == CellState.CURSOR.value), codes.shape[1])
+        )
         if len(cells) and np.ptp(cells, axis=0).max() < CELL_SIZE:
             row, column = cells.mean(axis=0) + self.view[:2]
             draw.circle(self._to_image_point((row, column)), 11, outline=palette.INK, width=2)
@@ -269,6 +280,10 @@ def select_view(query: Query, marked_bounds: Iterable[CellRectangle]) -> CellRec
     margin = np.maximum(8 + size // 30, (max(size * 2 // 3, 128) - (high - low)) // 2)
     low, high = np.maximum(low - margin, 0), np.minimum(high + margin, shape)
     return CellRectangle(*low.tolist(), *(high - low).tolist())
+
+
+def _paint_pixels(pixels: UInt8Array, mask: Mask, colour: palette.Colour) -> None:
+    np.copyto(pixels, palette.FRAME_COLOURS.index(colour), where=mask)
 
 
 def _max_pool(mask: Mask, stride: int) -> Mask:

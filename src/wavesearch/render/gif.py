@@ -41,7 +41,7 @@ class _CompressedStep:
         codes = get_colour_codes(step)
         bounds = CellRectangle.from_mask(codes)
         crop = codes[bounds.region]
-        used_codes = frozenset(np.flatnonzero(np.bincount(crop.ravel())).tolist())
+        used_codes = frozenset(np.flatnonzero(Image.fromarray(crop).histogram()).tolist())
         return cls(step.number, step.state, bounds, used_codes, zlib.compress(crop.tobytes(), 1))
 
     def decompress(self, view: CellRectangle) -> UInt8Array:

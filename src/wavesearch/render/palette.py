@@ -51,6 +51,17 @@ DEPTH_COLOURS: tuple[Colour, ...] = (
     (192, 184, 240),
 )
 ALTERNATING_BAND = len(DEPTH_COLOURS) - 2
+FRAME_COLOURS = (
+    FREE,
+    BLOCKED,
+    UNCOVERED,
+    PAINTED_WALL,
+    START,
+    GOAL,
+    MOVE_ARROW,
+    *CELL_STATE_COLOURS.values(),
+    *DEPTH_COLOURS,
+)
 
 
 def get_depth_indices(depth: Float32Array) -> UInt8Array:
@@ -63,20 +74,7 @@ def get_depth_indices(depth: Float32Array) -> UInt8Array:
 def quantize_frame(frame: Image.Image) -> Image.Image:
     """Return `frame` in the one palette of all GIFs, undithered, so that no colour flickers."""
     greys = [(level,) * 3 for level in range(0, 256, 17)]  # for antialiased text
-    colours = dict.fromkeys(
-        [
-            FREE,
-            BLOCKED,
-            UNCOVERED,
-            PAINTED_WALL,
-            START,
-            GOAL,
-            MOVE_ARROW,
-            *CELL_STATE_COLOURS.values(),
-            *DEPTH_COLOURS,
-            *greys,
-        ]
-    )
+    colours = dict.fromkeys([*FRAME_COLOURS, *greys])
     palette_image = Image.new("P", (1, 1))
     palette_image.putpalette(np.array(list(colours), np.uint8).tobytes())
     return frame.quantize(palette=palette_image, dither=Image.Dither.NONE)
