@@ -47,8 +47,10 @@ def create_speed_tables() -> dict[str, Rows]:
         "speed-distances": [
             {
                 "Distance, m": row["apart_m"],
+                "Run": row["planner"],
                 "Found": f"{row['found']}/{row['n']}",
-                "frontier, ms": f"{row['ms']:,.0f}",
+                "ms": f"{row['ms']:,.0f}",
+                "Tokens": f"{row['tokens']:,}",
                 "µs per token": f"{1000 * row['ms'] / row['tokens']:.2f}",
                 "exact, ms": f"{exact_ms[row['apart_m']]:,.0f}",
             }

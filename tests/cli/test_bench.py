@@ -54,6 +54,7 @@ def test_runs_of_one_network_are_timed_side_by_side(wavesearch):
     assert [row["planner"] for row in record["ratios"]] == ["frontier"] * 2 + ["copy"] * 2
     assert [(row["planner"], row["apart_m"], row["found"]) for row in record["distances"]] == [
         ("frontier", 64, 2),
+        ("copy", 64, 2),
         ("exact", 64, 2),
     ]
     assert (record["run"], len(record["runs"]), record["memory"]) == ("frontier", 2, [])

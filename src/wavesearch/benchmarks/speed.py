@@ -69,6 +69,10 @@ class _Candidate:
     def needs_class_planes(self) -> bool:
         return bool(self.source and self.source.spec.needs_class_planes)
 
+    @property
+    def network_name(self) -> str:
+        return self.source.spec.name if self.source else PUBLISHED_LABEL
+
     def load(self, thread_count: int) -> Planner:
         runtime = Runtime(self.engine or "auto", threads=thread_count)
         if self.source is None:
@@ -96,8 +100,8 @@ def run_speed_benchmark(run_names: Sequence[str], options: SpeedOptions) -> Row:
     """Return the record of the looped networks `run_names`, all timed on the same routes.
 
     `races` has the milliseconds per route in 256 m windows, `ratios` each run's speed-up over the
-    published architecture, and `memory` each candidate's peak. `distances` has the time of the
-    first run and the exact planner on whole maps.
+    published architecture, and `memory` each candidate's peak. `distances` has the time on
+    whole maps of the exact planner, and of the runs of the first run's network.
     """
     map_types = _validate_choices("map type", options.map_types, list(BENCHMARK_DISTRICTS))
     installed = _ENGINES if Runtime().uses_onnx else ("torch",)
@@ -113,7 +117,8 @@ def run_speed_benchmark(run_names: Sequence[str], options: SpeedOptions) -> Row:
 
     large_maps = BENCHMARK_DISTRICTS | {"city": options.large_map}
     distances_m = [distance for distance in DISTANCES_M if distance <= options.max_distance_m]
-    distance_jobs = list(product(map_types, distances_m, (runs[0], exact)))
+    first_network_runs = [run for run in runs if run.network_name == runs[0].network_name]
+    distance_jobs = list(product(map_types, distances_m, (*first_network_runs, exact)))
     if distance_jobs and "city" in map_types:
         load_district(options.large_map)  # so that an invalid name fails before the measurements
     thread_counts = options.thread_counts or sorted({1, get_core_count()})

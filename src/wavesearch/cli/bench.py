@@ -50,7 +50,8 @@ def bench(
         str, Option("--map", help="A district or map file for endpoints 64 m to 4 km apart.")
     ] = "helsinki",
     max_distance: Annotated[
-        int, Option(min=0, help="In metres, for the first RUN on whole maps; 0 skips them.")
+        int,
+        Option(min=0, help="In metres, on whole maps, for the first RUN's network; 0 skips them."),
     ] = 4096,
     memory: Annotated[bool, Option(help="Measure each planner's peak memory.")] = True,
     seed: options.Seed = 0,
