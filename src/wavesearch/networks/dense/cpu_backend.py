@@ -58,7 +58,8 @@ class PatchList:
         self.indices = SOLID + is_listed * is_listed.cumsum().reshape(is_listed.shape)
         windows = sliding_window_view(np.pad(self.indices, 1, constant_values=OUTSIDE), (3, 3))
         neighbours = windows[is_listed][:, np.add(ROW_STEP, 1), np.add(COLUMN_STEP, 1)]
-        self.neighbours = np.vstack([[OUTSIDE] * HEADS, [SOLID] * HEADS, neighbours])
+        neighbours = np.vstack([[OUTSIDE] * HEADS, [SOLID] * HEADS, neighbours])
+        self.neighbours = np.ascontiguousarray(neighbours)  # or every `take` would copy it whole
 
         # Each cell's slot is its token × CELLS + its index in the patch.
         self.slots = CELLS * self.indices.repeat(2, 0).repeat(2, 1)

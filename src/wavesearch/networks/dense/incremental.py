@@ -17,7 +17,7 @@ from wavesearch.networks.dense.config import HEADS
 from wavesearch.networks.runtime import ArrayFunction
 from wavesearch.networks.stages import compute_head_rows, gather_heads
 
-CHUNK_SIZE = 512  # tokens per call, so that a stage's activations fit the processor's cache
+CHUNK_SIZE = 1024  # tokens per call, so that a stage's activations fit the processor's cache
 
 
 class IncrementalTrunk:
