@@ -27,6 +27,15 @@ _helper_keys: dict[object, str] = {}
 
 def compile_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` to run without the GIL, and cache it in the user's cache directory."""
+    return _compile(function, nogil=True)
+
+
+def compile_short_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a kernel that keeps the GIL, since it takes less time than a thread switch."""
+    return _compile(function, nogil=False)
+
+
+def _compile[**P, R](function: Callable[P, R], nogil: bool) -> Callable[P, R]:
     directory = get_cache_directory("kernels") / _compute_key(function)
     for path in directory.glob("*/*.nb[ci]"):
         if not path.read_bytes().endswith(b"."):  # a truncated pickle, which numba would raise on
@@ -35,7 +44,7 @@ def compile_kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     numba_config: Any = numba.config
     previous_directory, numba_config.CACHE_DIR = numba_config.CACHE_DIR, str(directory)
     try:
-        return cast("Callable[P, R]", numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+        return cast("Callable[P, R]", numba.njit(nogil=nogil, cache=True, **_OPTIONS)(function))
     finally:
         numba_config.CACHE_DIR = previous_directory
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wavesearch.arrays import Float32Array, Float64Array, Int64Array
-from wavesearch.jit import compile_helper, compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel, compile_short_kernel
 from wavesearch.networks.frontier.layout import BORDER, CELLS, EMPTY, HEADING, OPEN
 from wavesearch.networks.frontier.wave import (
     Planes,
@@ -124,7 +124,7 @@ def update_front(
     return patches[:count], waits[:count], front.limits[:count]
 
 
-@compile_kernel
+@compile_short_kernel
 def add_budget(budgets: Float32Array, wave: Wave, front: Front) -> float:
     """Add one amount to the `budgets` of all open cells that have a move, and return it."""
     patches, waits, limits = front

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from wavesearch.arrays import Cell, Float32Array, Int64Array, UInt8Array
-from wavesearch.jit import compile_helper, compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel, compile_short_kernel
 from wavesearch.networks.frontier.front import ROUNDING, Front, find_ready_mask
 from wavesearch.networks.frontier.layout import (
     BACK_STEPS,
@@ -166,7 +166,7 @@ def select_marked_patches(cell_state: UInt8Array, bounds: Int64Array, goal: Cell
     return patches[:count]
 
 
-@compile_kernel
+@compile_short_kernel
 def record_first_costs(first_costs: Float32Array, patches: Int64Array, cost: float) -> None:
     """Write `cost` to those `patches` that are 0 in `first_costs`, a grid with a border of one."""
     for patch in range(len(patches)):

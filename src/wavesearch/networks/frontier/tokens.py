@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from wavesearch.arrays import Float32Array, Int64Array, UInt8Array
-from wavesearch.jit import compile_helper, compile_kernel
+from wavesearch.jit import compile_helper, compile_kernel, compile_short_kernel
 from wavesearch.networks.frontier.layout import (
     BACK,
     BLOCKED,
@@ -40,7 +40,7 @@ from wavesearch.networks.frontier.wave import (
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, get_blocked_moves
 
 
-@compile_kernel
+@compile_short_kernel
 def fill_neighbours(
     patches: Int64Array, token_ids: Int64Array, first_id: int, neighbours: Int64Array, offset: int
 ) -> None:
@@ -134,7 +134,7 @@ def write_outputs(
     return has_changed
 
 
-@compile_kernel
+@compile_short_kernel
 def pool_predicates(logits: Float32Array, offsets: Int64Array) -> Float32Array:
     """Return the maximum of `logits` [cells, n] over each token range between two `offsets`."""
     pooled = np.empty((len(offsets) - 1, logits.shape[1]), np.float32)
