@@ -52,12 +52,10 @@ def _compile[**P, R](function: Callable[P, R], nogil: bool) -> Callable[P, R]:
 def compile_helper[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` only into the kernels that call it; a call from Python is interpreted.
 
-    That is quicker to compile than a kernel, which also gets a wrapper for Python. A helper counts
-    no references to its arrays, which would slow an inner loop, so it cannot allocate one.
+    That is quicker to compile than a kernel, which also gets a wrapper for Python.
     """
     _helper_keys[function] = _compute_key(function)
-    # `_nrt` is not public, but is the example in the docstring of `register_jitable`.
-    return register_jitable(_nrt=False, **_OPTIONS)(function)
+    return register_jitable(**_OPTIONS)(function)
 
 
 def _compute_key(function: Callable[..., object]) -> str:

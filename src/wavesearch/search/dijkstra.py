@@ -80,7 +80,7 @@ def _is_empty(counts: Int64Array) -> bool:
     return total == 0
 
 
-@compile_kernel
+@compile_helper
 def _reserve(buckets: Int64Array, counts: Int64Array, extra_count: int) -> Int64Array:
     """Return `buckets`, or a wider copy, with room for `extra_count` more cells in each."""
     capacity = 0

@@ -132,7 +132,7 @@ class FrontierRolloutModel(RolloutModel[FrontierScratchpad]):
         for first in range(0, scratchpad.select_active_patches(DRAW), DRAW_CHUNK_TOKENS):
             patches = scratchpad.active_patches[first : first + DRAW_CHUNK_TOKENS]
             features = np.zeros((len(patches), CELLS, FEATURES), np.float32)
-            fill_features(scratchpad.planes, scratchpad.wave, DRAW, patches, features)
+            fill_features(scratchpad.search_fields, DRAW, patches, features)
             outputs, predicates = self._run_cell_head(features)
             has_changed |= scratchpad.write_outputs(patches, outputs, 0)
             pooled = np.maximum(pooled, pool_predicates(predicates, np.array([0, len(patches)]))[0])

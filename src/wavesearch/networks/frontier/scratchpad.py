@@ -42,6 +42,7 @@ class FrontierScratchpad:
     def __init__(self, planes: Planes, wave: Wave, max_passes: int = 0) -> None:
         """Read and write `planes` in place. If they have marks, `recompute_active_patches`."""
         self.planes, self.wave, self.max_passes = planes, wave, max_passes
+        self.search_fields = tuple(planes), tuple(wave)
         self.cell_state, self.parent = planes.cell_state, planes.parent
         self.token_count = self._unchanged_pass_count = 0
         self.pass_outputs: PassOutputs | None = None
@@ -97,7 +98,7 @@ class FrontierScratchpad:
             waiting = self._front if state == SEARCH else None
             origins = self.active_patches if waiting is None else waiting.patches
             self.active_patches = selection.select_patches(
-                self.planes, self.wave, state, origins, waiting, self._token_ids, self._first_id
+                self.search_fields, state, origins, waiting, self._token_ids, self._first_id
             )
         if state == SEARCH:
             selection.record_first_costs(self._first_costs, self.active_patches, self._total_budget)
@@ -126,7 +127,7 @@ class FrontierScratchpad:
         planes, wave, patches = self.planes, self.wave, self.active_patches
         features, neighbours = batch.features[offset:], batch.neighbours[offset:]
         tokens.fill_neighbours(patches, self._token_ids, self._first_id, neighbours, offset)
-        tokens.fill_features(planes, wave, state, patches, features)
+        tokens.fill_features(self.search_fields, state, patches, features)
         if state == SEARCH and wave.accumulates_budget:
             front.fill_directed_features(planes, wave, patches, neighbours, features)
 

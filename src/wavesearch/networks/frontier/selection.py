@@ -23,6 +23,7 @@ from wavesearch.networks.frontier.layout import (
 )
 from wavesearch.networks.frontier.wave import (
     Planes,
+    SearchFields,
     Vector,
     Wave,
     estimate_cost,
@@ -30,6 +31,7 @@ from wavesearch.networks.frontier.wave import (
     get_distance,
     get_heading,
     get_patch_cell,
+    unpack_search,
 )
 
 COST_MARGIN = 1.05  # a trained wave advances by its budget to within a few percent
@@ -103,8 +105,7 @@ def _is_in_range(
 
 @compile_kernel
 def select_patches(
-    planes: Planes,
-    wave: Wave,
+    search: SearchFields,
     state: int,
     origins: Int64Array,
     front: Front | None,
@@ -116,6 +117,7 @@ def select_patches(
     Only the patches `origins` can hold such cells, so the work is proportional to the front. A
     directed wave passes `front`, whose patches are the origins and whose cells may have to wait.
     """
+    planes, wave = unpack_search(search)
     source_state, radius = (OPEN, wave.reach) if state == SEARCH else (CURSOR, BACK_STEPS)
     patches = np.empty((len(origins) * (radius + 2) ** 2 + 1, 2), np.int64)
     count = _activate(token_ids, first_id, patches, 0, (wave.goal[0] >> 1, wave.goal[1] >> 1))

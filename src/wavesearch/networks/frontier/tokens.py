@@ -32,10 +32,10 @@ from wavesearch.networks.frontier.layout import (
     STATE,
 )
 from wavesearch.networks.frontier.wave import (
-    Planes,
-    Wave,
+    SearchFields,
     get_cell,
     is_orphan,
+    unpack_search,
 )
 from wavesearch.search.dijkstra import COLUMN_STEP, ROW_STEP, get_blocked_moves
 
@@ -55,10 +55,10 @@ def fill_neighbours(
 
 @compile_kernel
 def fill_features(
-    planes: Planes, wave: Wave, state: int, patches: Int64Array, features: Float32Array
+    search: SearchFields, state: int, patches: Int64Array, features: Float32Array
 ) -> None:
     """Encode `patches` into the zeroed `features` [patches, CELLS, FEATURES]."""
-    blocked, price, cell_state, parent, remaining_budget = planes
+    (blocked, price, cell_state, parent, remaining_budget), wave = unpack_search(search)
     height, width = cell_state.shape
     price_scale = wave.price_weight / 2 if wave.accumulates_budget else 0.5
     for index in range(len(patches) * CELLS):

@@ -7,7 +7,7 @@ is A* with α × the straight distance as its heuristic; at α = 0 it is Dijkstr
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,16 @@ class Wave(NamedTuple):
     accumulates_budget: bool
     limits_to_budget: bool
     sees_orphans: bool
+
+
+# The fields of Planes and of Wave. numba takes microseconds, under the GIL, to identify the type of
+# a NamedTuple argument, so the kernels of every pass take plain tuples.
+type SearchFields = tuple[tuple[Any, ...], tuple[Any, ...]]
+
+
+@compile_helper
+def unpack_search(search: SearchFields) -> tuple[Planes, Wave]:
+    return Planes(*search[0]), Wave(*search[1])
 
 
 def choose_goal_weight(query: Query, goal_weight: float) -> float:
@@ -149,12 +159,13 @@ def is_orphan(
     cell_state: UInt8Array, parent: UInt8Array, start: Cell, row: int, column: int
 ) -> bool:
     """Return whether a cell is open, is not the start, and points at no marked cell."""
-    if cell_state[row, column] != OPEN or (row == start[0] and column == start[1]):
-        return False
-    direction = parent[row, column]
-    row, column = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
-    is_inside = 0 <= row < cell_state.shape[0] and 0 <= column < cell_state.shape[1]
-    return not is_inside or cell_state[row, column] == EMPTY
+    # Without a branch, which would make numba count references to the arrays at every call.
+    is_start, direction = (row == start[0]) & (column == start[1]), parent[row, column]
+    cell = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
+    height, width = cell_state.shape
+    nearest = min(max(cell[0], 0), height - 1), min(max(cell[1], 0), width - 1)
+    is_lost = (nearest[0] != cell[0]) | (nearest[1] != cell[1]) | (cell_state[nearest] == EMPTY)
+    return bool((cell_state[row, column] == OPEN) & (not is_start) & is_lost)
 
 
 @compile_helper
