@@ -41,7 +41,7 @@ PROBE_TARGETS = 5  # in training: its four open sides, and whether a diagonal fe
 # cursor, and else to DRAW without a recent cell. BACK goes to DRAW without a deep cell.
 PREDICATES = 3
 CELL_FLAGS = 4  # what they read of a cell: whether it is the cursor, reached, deep and recent
-# A cell is recent if it was reached before the pass, is still reached, and has a smaller depth.
+# A cell is recent if it was reached before the pass, is still reached, and depth < RECENT_DEPTH.
 # A front that pauses therefore has two more passes, the last with saturated features, to resume;
 # and a cell that is added and erased in turn never keeps a search running.
 RECENT_DEPTH = MAX_DEPTH + 2

@@ -1,6 +1,6 @@
 """The dense network's losses on one pass. Cell tensors are [samples, cells].
 
-A sample is a crop, a scratchpad and a state. Its labels (`batch.py`) come from exact costs.
+A sample is a crop, a scratchpad and a state. Its labels (`teacher.py`) come from exact costs.
 
 - search: a cell is reached if it lies behind the next front, and a new cell gives its true depth.
   Leaks, far beyond that front, and misses, well behind it, have penalties of their own.
@@ -72,7 +72,7 @@ class DenseLoss:
         reached_logit, new_depth, cursor_logit, path_logit = (x.flatten(1) for x in outputs)
         is_ignored, true_depth, count = batch.is_ignored, batch.true_depth, len(batch.true_depth)
 
-        # An ignored cell is given the right output, so that it adds no loss.
+        # An ignored cell is given the right output, so that it adds no gradient.
         depth = depth[:count].flatten(1)
         true_logit = (true_depth * (self._band / TEMPERATURE)).clamp(-_MAX_LOGIT, _MAX_LOGIT)
         reached_logit = torch.where(is_ignored[:count], true_logit, reached_logit[:count])

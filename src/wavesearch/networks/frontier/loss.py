@@ -4,8 +4,8 @@ The teacher (`labels.py`) runs Dijkstra from the input's open cells, as far as t
 It marks every possible cell state and parent of a cell as one of:
 
 - optimal: Dijkstra's result, or a near tie;
-- suboptimal: it may lengthen the route, as does a late cell, or a costlier parent that is marked;
-- invalid: it may break the route, as does a parent behind a wall, or a cell that closes too early.
+- suboptimal: it may lengthen the route, as does a slightly late cell, or a costlier marked parent;
+- invalid: it may break the route, as does a parent behind a wall, or a missed cell.
 
 In BACK and DRAW, only the exact next cell state is valid. The terms are:
 

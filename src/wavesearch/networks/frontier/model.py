@@ -3,17 +3,21 @@
 The scratchpad holds a cell state, a parent direction and a budget per cell. `layout.py` lists a
 cell's inputs and outputs, and `loss.py` what they are trained to be. One pass has these steps:
 
-1. Code picks the active patches, and always the goal's: in SEARCH those within `size.reach` cells
-   of an open cell (see `size.region`), in BACK those near the cursor, in DRAW all marked ones.
+1. Code picks the active patches, and always the goal's: in SEARCH those with a free, unclosed cell
+   within `size.reach` of an open one, in BACK those near the cursor, in DRAW all marked ones.
 2. Code encodes each of their cells as features.
 3. The network maps the features to outputs. In SEARCH it adds `size.reach` to each budget, and
    opens the empty cells that a budget pays the way to. In BACK the cursor follows two parents.
    Both call `PassModel`. DRAW calls only `PerCellHead`, which erases all but the path.
 4. Code writes each cell's most likely state. If that is not empty, it also writes the budget and
-   the most likely parent. With `size.goal_weight` above 0, code adds to the budgets instead.
+   the most likely parent.
 5. The state token, an MLP, maps the state and each predicate's maximum over the active cells to
    the next state. It is trained to go from SEARCH to BACK at the goal, or to DRAW if no cell is
    open; from BACK to DRAW at the start, or if there is no cursor; and from DRAW to DONE.
+
+With `size.goal_weight` above 0, the wave is directed: a move towards the goal costs less. Code then
+adds to the budgets between passes, in place of step 3's `size.reach`, and an open cell activates no
+patch until its budget pays for a few moves.
 
 In the model:
 

@@ -2,8 +2,10 @@
 
 The hidden state starts as zero except at the goal, and its channels have no assigned meaning. Each
 cell outputs a move towards the goal, and whether following the moves arrives there, which marks it.
-The start is no input of the cell: it only ends SEARCH, once it has been marked for SETTLED_AGE
-passes, and places the cursor that follows the moves.
+The start is no input of the cell: it only ends SEARCH, and places the cursor of BACK.
+
+SEARCH ends when the start has been marked for SETTLED_AGE passes, or no mark is younger than that.
+BACK follows if the start is marked, and else DONE. BACK ends at the goal; then come DRAW and DONE.
 
 `planes` is [batch, 3, height, width]: obstacles, start and goal, in whole cells.
 """

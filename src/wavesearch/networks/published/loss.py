@@ -2,6 +2,7 @@
 
 An input is the teacher's scratchpad, or the network's own, and may have noise. The targets are
 always the teacher's next scratchpad and next state. Cell tensors are [samples, C, C].
+`task.py` multiplies the state's loss by `token_weight`, and lowers `changed_weight` to 0.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@ window, and predicts every bit again. `teacher.py` says what the bits should sho
 class planes, and one that marks both endpoints. The first scratchpad is 3 × 3 cells at the start.
 
 - The sequence is a state token, a task token, a readout token, and every patch of the window.
-  The readout token predicts the next state; any other of its classes ends the rollout.
+  The readout token predicts the next state. A class that is no state ends the rollout.
 - Patches have a fixed sinusoidal position encoding, and each block adds a learned attention bias
   per head and patch offset. Neither depends on the window size, so weights load at any size.
 - The patch embedding is linear, so the map's term is computed once per route, by `initialize`,
