@@ -185,9 +185,8 @@ class FrameRenderer:
 
     def _circle_cursor(self, draw: ImageDraw.ImageDraw, codes: UInt8Array) -> None:
         """One cursor cell is only a few pixels wide, so it gets a ring."""
-        cells = np.transpose(
-            divmod(np.flatnonzero(codes == CellState.CURSOR.value), codes.shape[1])
-        )
+        indices = np.flatnonzero(codes == CellState.CURSOR.value)  # faster than np.argwhere
+        cells = np.transpose(divmod(indices, codes.shape[1]))
         if len(cells) and np.ptp(cells, axis=0).max() < CELL_SIZE:
             row, column = cells.mean(axis=0) + self.view[:2]
             draw.circle(self._to_image_point((row, column)), 11, outline=palette.INK, width=2)

@@ -19,7 +19,7 @@ from wavesearch.files import compute_digest
 from wavesearch.geometry import CellRectangle
 from wavesearch.maps.grid_map import MAX_CELLS, MAX_PRICE, Map
 from wavesearch.routes.district_config import Footprint
-from wavesearch.search.dijkstra import SearchTree, run_dijkstra, search_map
+from wavesearch.search.dijkstra import SearchTree, get_octile_distance, run_dijkstra, search_map
 from wavesearch.search.paths import compute_path_cost, compute_path_length, extract_path
 from wavesearch.search.query import Query
 
@@ -239,8 +239,7 @@ def run_unpriced_dijkstra(blocked: Mask, start: Cell, goal: Cell | None = None) 
 
 def compute_detour(goal: Cell, start: Cell, unpriced_tree: SearchTree) -> float:
     """Return the grid distance to `goal` in `unpriced_tree` ÷ its octile distance from `start`."""
-    shorter, longer = sorted((abs(goal[0] - start[0]), abs(goal[1] - start[1])))
-    octile_distance = longer + (math.sqrt(2) - 1) * shorter
+    octile_distance = get_octile_distance(goal[0] - start[0], goal[1] - start[1])
     return float(unpriced_tree.cost[goal] / octile_distance) if octile_distance else 1.0
 
 

@@ -58,6 +58,12 @@ def get_step_length(direction: int) -> float:
 
 
 @compile_helper
+def get_octile_distance(rows: int, columns: int) -> float:
+    """Return the length of the shortest sequence of moves over `rows` and `columns`."""
+    return max(abs(rows), abs(columns)) + (math.sqrt(2) - 1) * min(abs(rows), abs(columns))
+
+
+@compile_helper
 def get_step_cost(price: Float32Array, row: int, column: int, direction: int) -> float:
     """Return the length of a move from (`row`, `column`) times the mean price of its two cells."""
     next_price = np.float64(price[row + ROW_STEP[direction], column + COLUMN_STEP[direction]])

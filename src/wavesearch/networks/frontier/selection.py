@@ -28,11 +28,11 @@ from wavesearch.networks.frontier.wave import (
     Wave,
     estimate_cost,
     find_state_mask,
-    get_distance,
     get_heading,
     get_patch_cell,
     unpack_search,
 )
+from wavesearch.search.dijkstra import get_octile_distance
 
 COST_MARGIN = 1.05  # a trained wave advances by its budget to within a few percent
 
@@ -84,7 +84,7 @@ def _can_pay_for(planes: Planes, wave: Wave, source: Cell, heading: Vector, cell
     """Return whether the budget of `source` pays for the way to `cell`, ignoring obstacles."""
     offset, budget = (cell[0] - source[0], cell[1] - source[1]), planes.remaining_budget[source]
     if not wave.accumulates_budget:  # then the network adds `reach` itself
-        return bool(not wave.limits_to_budget or get_distance(*offset) <= budget + wave.reach)
+        return not wave.limits_to_budget or get_octile_distance(*offset) <= budget + wave.reach
     cost = estimate_cost(wave, *offset, planes.price[source], planes.price[cell], heading)
     return bool(cost <= budget + 2 * ROUNDING)
 

@@ -14,7 +14,13 @@ import numpy as np
 from wavesearch.arrays import Cell, Float32Array, Int64Array, Mask, UInt8Array, allocate_lazy_zeros
 from wavesearch.jit import compile_helper
 from wavesearch.networks.frontier.layout import CELLS, EMPTY, OPEN, FrontierSize
-from wavesearch.search.dijkstra import COLUMN_STEP, FORBIDDEN_MOVES, ROW_STEP, get_blocked_moves
+from wavesearch.search.dijkstra import (
+    COLUMN_STEP,
+    FORBIDDEN_MOVES,
+    ROW_STEP,
+    get_blocked_moves,
+    get_octile_distance,
+)
 from wavesearch.search.query import Query
 
 MIN_DIRECTED_DISTANCE = 48  # in cells, from the start to the goal
@@ -126,12 +132,6 @@ def find_state_mask(cell_state: UInt8Array, patch: Cell, state: int) -> int:
 
 
 @compile_helper
-def get_distance(rows: int, columns: int) -> float:
-    """Return the length of the shortest sequence of moves over `rows` and `columns`."""
-    return max(abs(rows), abs(columns)) + (math.sqrt(2) - 1) * min(abs(rows), abs(columns))
-
-
-@compile_helper
 def get_heading(wave: Wave, patch: Cell) -> Vector:
     """Return α × the unit vector from the centre of `patch` to the target."""
     rows, columns = wave.target[0] - 2 * patch[0] - 0.5, wave.target[1] - 2 * patch[1] - 0.5
@@ -147,7 +147,7 @@ def estimate_cost(
 
     It ignores obstacles, and assumes the lower of the two prices for every move but one.
     """
-    longer, length = max(abs(rows), abs(columns)), get_distance(rows, columns)
+    longer, length = max(abs(rows), abs(columns)), get_octile_distance(rows, columns)
     extra_price = (
         min(first_price, last_price) - 1 + abs(first_price - last_price) / (2 * max(longer, 1))
     )
